@@ -1,0 +1,42 @@
+"""Time GPU code correctly. In a notebook: `%load_ext gpunb`, then `%%gpu_time` on top of a cell."""
+
+from typing import Any
+
+from gpunb._backends.sycl import register_cpu_runtime as _register_cpu_runtime
+from gpunb._measuring.compare import compare
+from gpunb._measuring.devices import devices
+from gpunb._measuring.measure import measure
+from gpunb._measuring.profiling import profile
+from gpunb._measuring.steps import phase, steps
+from gpunb._measuring.sweep import sweep
+from gpunb._results.comparison import Comparison
+from gpunb._results.loading import load
+from gpunb._results.profile import Profile
+from gpunb._results.timing import Timing, analyze
+from gpunb._results.traces import read_trace
+from gpunb._version import __version__
+
+__all__ = [
+    "Comparison",
+    "Profile",
+    "Timing",
+    "__version__",
+    "analyze",
+    "compare",
+    "devices",
+    "load",
+    "measure",
+    "phase",
+    "profile",
+    "read_trace",
+    "steps",
+    "sweep",
+]
+
+_register_cpu_runtime()
+
+
+def load_ipython_extension(shell: Any) -> None:
+    from gpunb._magics import register
+
+    register(shell)

@@ -1,0 +1,3 @@
+from gpunb._cli import main
+
+raise SystemExit(main())

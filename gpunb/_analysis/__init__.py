@@ -1,0 +1,1 @@
+"""Pure functions on arrays: warm-up, intervals, ratios and findings."""

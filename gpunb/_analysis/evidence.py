@@ -1,0 +1,78 @@
+"""What a run has shown. Backends and the sampler gather it; findings are functions of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gpunb._analysis.intervals import Floats
+from gpunb._analysis.series import Shape
+
+
+@dataclass(frozen=True)
+class Compile:
+    """Compilation that a runtime reported during one call. Calls count from 1."""
+
+    call: int
+    runtime: str
+    seconds: float
+    cached: bool | None
+
+
+@dataclass(frozen=True)
+class LaunchCost:
+    """What a device charges for empty work: one launch with a wait, and each further launch."""
+
+    round_trip: float
+    each: float
+
+
+@dataclass(frozen=True)
+class Launches:
+    """The launches in one call. `noun` is what was counted."""
+
+    count: int
+    noun: Literal["kernel launch", "torch operator"]
+    cost: LaunchCost | None
+
+
+@dataclass(frozen=True)
+class Mutation:
+    """An input that the calls changed, with the time of a call before and after the change."""
+
+    name: str
+    before: float
+    after: float
+
+
+@dataclass(frozen=True)
+class Growth:
+    """Memory that kept rising over `calls` calls."""
+
+    place: str
+    nbytes: int
+    calls: int
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A field left at its default means that nothing is known about it."""
+
+    first: float
+    later: Floats
+    shape: Shape
+    noun: str = "call"
+    launch: float | None = None  # None unless a device was waited for
+    idle_wait: float = 0.0  # the cost of waiting for a device that has nothing to do
+    compiles: tuple[Compile, ...] = ()
+    launches: Launches | None = None
+    syncs: tuple[str, ...] = ()
+    no_work: str | None = None
+    mutation: Mutation | None = None
+    growth: Growth | None = None
+    data_share: float | None = None
+    epoch_edges: float | None = None  # the wait at an epoch's start and end, if that is most of it
+
+    @property
+    def steady_times(self) -> Floats:
+        return self.later[self.shape.start :]

@@ -1,0 +1,66 @@
+"""An interval for the median that holds when samples are skewed and correlated."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Level = Literal[95, 99]
+
+# Two-sided quantiles of Student's t, by degrees of freedom.
+_T: dict[Level, dict[int, float]] = {
+    95: {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447, 7: 2.365, 15: 2.131},
+    99: {1: 63.657, 2: 9.925, 3: 5.841, 4: 4.604, 5: 4.032, 6: 3.707, 7: 3.499, 15: 2.947},
+}
+_NORMAL: dict[Level, float] = {95: 1.960, 99: 2.576}
+
+# Few long batches catch slow drift; many short ones estimate fast noise more steadily.
+BATCH_COUNTS = (4, 8, 16)
+
+# Up to this many samples, even their whole range is too narrow for a 99% interval.
+FEW = 8
+
+
+def median_interval(values: Floats, level: Level = 95) -> tuple[float, float] | None:
+    """The interval for the median of positive `values`, given in the order they were taken.
+
+    The uncertainty is found for the share of samples below the median, from how that share
+    varies between consecutive batches, and mapped back through the samples' own quantiles
+    (Woodruff's method with batch means). So no shape of distribution is assumed.
+    """
+    n = len(values)
+    if n < 2:
+        return None
+    middle = float(np.median(values))
+    if n <= FEW:
+        return _from_spread(values, middle, _T[level][n - 1] / math.sqrt(n))
+    below = (values < middle).astype(np.float32)
+    below[values == middle] = 0.5
+    half = _NORMAL[level] * 0.5 / math.sqrt(n) + 0.5 / n
+    for batches in BATCH_COUNTS:
+        if n >= 3 * batches:
+            shares = [batch.mean(dtype=np.float64) for batch in np.array_split(below, batches)]
+            error = float(np.std(shares, ddof=1)) / math.sqrt(batches)
+            half = max(half, _T[level][batches - 1] * error)
+    # Past these quantiles a lone stall would set the bound, and say nothing about the median.
+    half = min(half, 0.475 if level == 95 else 0.495)
+    low, high = np.quantile(values, [0.5 - half, 0.5 + half])
+    return float(low), float(high)
+
+
+def _from_spread(values: Floats, middle: float, multiple: float) -> tuple[float, float]:
+    """A t interval on logarithms, widened to the samples' range."""
+    logs = np.log(np.maximum(values, 1e-12))
+    reach = math.exp(min(multiple * float(logs.std(ddof=1)), 10.0))
+    return min(middle / reach, float(values.min())), max(middle * reach, float(values.max()))
+
+
+def half_width(value: float, interval: tuple[float, float] | None) -> float:
+    """Half the interval, as a share of the value."""
+    if interval is None or value <= 0:
+        return math.inf
+    return (interval[1] - interval[0]) / 2 / value

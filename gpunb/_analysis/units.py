@@ -1,0 +1,76 @@
+"""Numbers as words, with no more digits than the data supports."""
+
+from __future__ import annotations
+
+import math
+
+_TIME_UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
+
+
+def time_unit(seconds: float) -> tuple[float, str]:
+    """The size and name of the unit in which `seconds` reads best."""
+    fitting = (unit for unit in _TIME_UNITS if abs(seconds) >= 0.9995 * unit[0])
+    return next(fitting, _TIME_UNITS[-1])
+
+
+def significant(value: float, digits: int = 3) -> str:
+    """`value` rounded to `digits` significant digits, without an exponent."""
+    if value == 0 or not math.isfinite(value):
+        return f"{value:g}"
+    rounded = float(f"{value:.{digits}g}")
+    decimals = max(0, digits - 1 - math.floor(math.log10(abs(rounded))))
+    return f"{rounded:,.{decimals}f}"
+
+
+def duration(seconds: float, digits: int = 3) -> str:
+    if seconds == 0:
+        return "0 s"
+    if seconds >= 7200:
+        return f"{significant(seconds / 3600, digits)} h"
+    if seconds >= 180:
+        return f"{significant(seconds / 60, digits)} min"
+    size, name = time_unit(seconds)
+    return f"{significant(seconds / size, digits)} {name}"
+
+
+def supported(value: float, low: float, high: float) -> tuple[str, str, str]:
+    """A value and its bounds, cut at the first digit of the interval's half-width.
+
+    The bounds are rounded outwards, so the printed interval contains the real one.
+    """
+    magnitude = math.floor(math.log10(value)) if value > 0 else 0
+    half = (high - low) / 2
+    place = math.floor(math.log10(half)) if half > 0 else magnitude - 3
+    place = min(max(place, magnitude - 3), magnitude - 1)  # two to four significant digits
+    step, decimals = 10.0**place, max(0, -place)
+    steps = (round(value / step), math.floor(low / step + 1e-6), math.ceil(high / step - 1e-6))
+    middle, lower, upper = (f"{n * step:,.{decimals}f}" for n in steps)
+    return middle, lower, upper
+
+
+def estimate(seconds: float, interval: tuple[float, float] | None) -> tuple[str, str]:
+    """A time and its interval as two strings: `("2.04 ms", "2.01 to 2.08 ms")`."""
+    if interval is None:
+        return duration(seconds, 2), ""
+    size, name = time_unit(seconds)
+    value, low, high = supported(seconds / size, interval[0] / size, interval[1] / size)
+    return f"{value} {name}", f"{low} to {high} {name}"
+
+
+def factor(ratio: float) -> str:
+    return f"{significant(ratio, 3 if ratio < 1.2 else 2)}×"
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}" if 0 < share < 0.0095 else f"{share:.0%}"
+
+
+def size(nbytes: float) -> str:
+    for scale, name in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")):
+        if abs(nbytes) >= 0.9995 * scale:
+            return f"{significant(nbytes / scale)} {name}"
+    return f"{nbytes:.0f} B"
+
+
+def count(n: float, noun: str, plural: str = "") -> str:
+    return f"{n:,.0f} {noun if n == 1 else plural or noun + 's'}"

@@ -1,0 +1,109 @@
+"""The host: Python and NumPy on the CPU. A call's work has ended when it returns."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import platform
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpunb._analysis.outputs import Values
+from gpunb._backends.base import Array, Backend, Device, Setting
+from gpunb._version import __version__
+
+
+class Host(Backend):
+    name = "host"
+    module_name = "numpy"
+    install = "pip install numpy"
+    variables = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+    def devices(self) -> list[Device]:
+        return [Device("cpu", self.name, "CPU", cpu_model())]
+
+    def array(self, value: Any) -> Array | None:
+        if not isinstance(value, np.ndarray) or value.dtype.hasobject:
+            return None
+        return Array(
+            value.nbytes,
+            lambda: Values(np.array(value), value.dtype.name),
+            (lambda new: np.copyto(value, new.data)) if value.flags.writeable else None,
+        )
+
+    def environment(self) -> dict[str, Setting]:
+        usable = getattr(os, "sched_getaffinity", None)
+        return {
+            "gpunb": __version__,
+            "python": platform.python_version(),
+            "system": f"{platform.system()} {platform.machine()}",
+            "cpu": cpu_model(),
+            "cpu cores": len(usable(0)) if usable else os.cpu_count(),
+            "load average": round(os.getloadavg()[0], 2) if hasattr(os, "getloadavg") else None,
+            **super().environment(),
+        }
+
+    def private_caches(self, folder: Path) -> Mapping[str, str]:
+        # Moving XDG_CACHE_HOME would also hide downloaded models, which are not compile caches.
+        usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        return {
+            "XDG_CACHE_HOME": str(folder / "xdg"),
+            "HF_HOME": os.environ.get("HF_HOME", str(usual / "huggingface")),
+            "TORCH_HOME": os.environ.get("TORCH_HOME", str(usual / "torch")),
+            "NUMBA_CACHE_DIR": str(folder / "numba"),
+        }
+
+
+@functools.cache
+def cpu_model() -> str:
+    with suppress(OSError), open("/proc/cpuinfo", encoding="utf-8") as info:
+        for line in info:
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def host_flusher() -> Callable[[], object]:
+    """A function that reads and writes twice the largest cache. A plain fill may bypass it."""
+    largest = 32 * 2**20
+    for file in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
+        with suppress(OSError, ValueError):
+            largest = max(largest, int(file.read_text().strip().removesuffix("K")) * 1024)
+    block = np.ones(2 * largest // 8, dtype=np.int64)
+    return lambda: np.add(block, 1, out=block)
+
+
+class _MallocInfo(ctypes.Structure):
+    _fields_ = [
+        (name, ctypes.c_size_t)
+        for name in (
+            *("arena", "ordblks", "smblks", "hblks", "hblkhd"),
+            *("usmblks", "fsmblks", "uordblks", "fordblks", "keepcost"),
+        )
+    ]
+
+
+@functools.cache
+def _mallinfo() -> Any:
+    function = getattr(ctypes.CDLL(None), "mallinfo2", None) if sys.platform == "linux" else None
+    if function is not None:
+        function.restype = _MallocInfo
+    return function
+
+
+def host_memory() -> int | None:
+    """Bytes in use. glibc's count is preferred: the resident size hides a leak that reuses
+    freed pages. It reads 0 when another allocator is in charge."""
+    if (mallinfo := _mallinfo()) and (info := mallinfo()).arena:
+        return int(info.uordblks + info.hblkhd)
+    try:
+        import psutil
+    except ImportError:
+        return None
+    return int(psutil.Process().memory_info().rss)

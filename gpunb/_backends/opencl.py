@@ -1,0 +1,239 @@
+"""OpenCL through pyopencl. Waiting is per queue, and the runtime keeps no list of queues."""
+
+from __future__ import annotations
+
+import functools
+import os
+import time
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpunb._analysis.evidence import LaunchCost
+from gpunb._analysis.outputs import Values
+from gpunb._backends.base import (
+    FLUSH_BYTES,
+    Activity,
+    Array,
+    Backend,
+    Compiled,
+    CompileLog,
+    Device,
+    Kind,
+    Lane,
+    Setting,
+    Unknown,
+)
+from gpunb._backends.opencl_hooks import NO_PROFILING, event_times, watch_commands
+from gpunb._backends.tools import measure_launch_cost, wrap
+
+_DRIVER_CURE = (
+    "install your GPU vendor's OpenCL driver, or for the CPU `pip install "
+    "pocl-binary-distribution` (Linux x86-64) or `conda install -c conda-forge pocl`"
+)
+
+
+class QueueLane(Lane):
+    launches_are_seen = True
+
+    def __init__(self, cl: Any, queue: Any) -> None:
+        self._cl = cl
+        # A handle of our own: the user's warns when it is used after its `with` block.
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            self.queue = cl.CommandQueue.from_int_ptr(queue.int_ptr)
+        self.key = ("opencl", self.queue.int_ptr)
+        self._context = None
+        with suppress(cl.Error):  # on Intel's runtime a queue can outlive its context
+            self._context = self.queue.context
+
+    @functools.cached_property
+    def device(self) -> Device:  # type: ignore[override]
+        return _describe(self._cl, self.queue.device)
+
+    def wait(self, result: object = None) -> None:
+        self.queue.finish()
+
+    def device_time(self, start: Any, end: Any, activity: Activity) -> float:
+        if not self.queue.properties & self._cl.command_queue_properties.PROFILING_ENABLE:
+            raise Unknown(NO_PROFILING)
+        times = [event_times(self._cl, event) for event in activity.events.get(self.key, [])]
+        if not times:
+            raise Unknown("no launch on the queue went through pyopencl")
+        return (max(t[2] for t in times) - min(t[1] for t in times)) * 1e-9
+
+    def launch_cost(self) -> LaunchCost | None:
+        try:
+            return _launch_cost(self._cl, self.queue.device)
+        except self._cl.Error:
+            return None
+
+    def flusher(self) -> Callable[[], object]:
+        nbytes = min(FLUSH_BYTES, self.queue.device.max_mem_alloc_size // 4 * 4)
+        block = self._cl.Buffer(self._context, self._cl.mem_flags.READ_WRITE, nbytes)
+        return lambda: self._cl.enqueue_fill_buffer(self.queue, block, np.int32(0), 0, nbytes)
+
+    def environment(self) -> dict[str, Setting]:
+        device, name = self.queue.device, self.device.name
+        return {
+            f"{name} driver": device.driver_version,
+            f"{name} compute units": device.max_compute_units,
+            f"{name} top clock (MHz)": device.max_clock_frequency or None,
+        }
+
+
+@functools.cache
+def _launch_cost(cl: Any, device: Any) -> LaunchCost:
+    context = cl.Context([device])
+    queue, word = cl.CommandQueue(context), cl.Buffer(context, cl.mem_flags.READ_WRITE, 4)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # some compilers always have something to say
+        kernel = cl.Program(context, "kernel void empty(global int *p) {}").build().empty
+    return measure_launch_cost(lambda: kernel(queue, (1,), None, word), queue.finish)
+
+
+@functools.cache
+def _describe(cl: Any, device: Any) -> Device:
+    """Named by platform and then device, so that no other platform's devices are started."""
+    platform = device.platform
+    siblings = platform.get_devices()
+    position = siblings.index(device) if device in siblings else 0  # else a sub-device
+    name = f"opencl:{cl.get_platforms().index(platform)}" + (f".{position}" if position else "")
+    kinds: dict[int, Kind] = {cl.device_type.CPU: "CPU", cl.device_type.GPU: "GPU"}
+    kind = next((kind for bit, kind in kinds.items() if device.type & bit), "accelerator")
+    vendor = platform.name.strip().replace("Portable Computing Language", "PoCL")
+    model = device.name.strip().removeprefix("pthread-")
+    return Device(name, "opencl", kind, f"{model}, {vendor}")
+
+
+class OpenCL(Backend):
+    name = "opencl"
+    module_name = "pyopencl"
+    install = "pip install pyopencl"
+    variables = ("POCL_KERNEL_CACHE", "POCL_MAX_PTHREAD_COUNT", "PYOPENCL_NO_CACHE")
+
+    def devices(self) -> list[Device]:
+        import pyopencl as cl
+
+        found = []
+        with suppress(cl.Error):  # no platform at all is an error, and so is an empty one
+            for platform in cl.get_platforms():
+                with suppress(cl.Error):
+                    found += [_describe(cl, device) for device in platform.get_devices()]
+        missing = Device("opencl", self.name, reason="no OpenCL driver found", cure=_DRIVER_CURE)
+        return [_with_linker(device) for device in found] or [missing]
+
+    def queue_types(self) -> tuple[type, ...]:
+        return (self.module.CommandQueue,)
+
+    def lanes(self, queues: Sequence[Any]) -> Iterable[Lane]:
+        for queue in queues:
+            with suppress(TypeError):  # its constructor failed, and a traceback keeps the shell
+                yield QueueLane(self.module, queue)
+
+    def lanes_of(self, value: Any) -> Iterable[Lane]:
+        return self.lanes([value]) if isinstance(value, self.module.CommandQueue) else ()
+
+    def name_of(self, value: Any) -> str | None:
+        device = value.devices[0] if isinstance(value, self.module.Context) else value
+        is_device = isinstance(device, self.module.Device)
+        return _describe(self.module, device).name if is_device else None
+
+    def array(self, value: Any) -> Array | None:
+        cl = self.module
+        if isinstance(value, cl.Buffer):
+            return _buffer(cl, value, np.dtype(np.uint8), (value.size,), 0, "bytes")
+        if not hasattr(cl, "array") or not isinstance(value, cl.array.Array):
+            return None
+        if not value.flags.c_contiguous or not isinstance(value.base_data, cl.MemoryObjectHolder):
+            return None
+        return _buffer(
+            cl, value.base_data, value.dtype, value.shape, value.offset, value.dtype.name
+        )
+
+    def watch(self, activity: Activity, hooks: ExitStack) -> None:
+        watch_commands(self.module, lambda queue: QueueLane(self.module, queue), activity, hooks)
+
+    def listen(self, log: CompileLog, hooks: ExitStack) -> None:
+        def built(original: Callable[..., Any], program: Any, /, *args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            began, start = time.time(), time.perf_counter()
+            result = original(program, *args, **kwargs)
+            cached = functools.partial(
+                _was_cached, self.module, program, began, _own_cache(program)
+            )
+            log.pending.append(Compiled("OpenCL", start, time.perf_counter(), cached))
+            return result
+
+        wrap(hooks, self.module.Program, "build", built)
+        wrap(hooks, self.module.Program, "compile", built)
+
+    def environment(self) -> dict[str, Setting]:
+        return {"pyopencl": self.module.VERSION_TEXT}
+
+    def private_caches(self, folder: Path) -> Mapping[str, str]:
+        return {
+            "POCL_CACHE_DIR": str(folder / "pocl"),
+            "POCL_KERNEL_CACHE": "1",
+            "NEO_CACHE_DIR": str(folder),
+            "MESA_SHADER_CACHE_DIR": str(folder / "mesa"),
+        }
+
+
+def _with_linker(device: Device) -> Device:
+    """PoCL's wheel runs `ld` at the first launch, and aborts the process if there is none."""
+    import importlib.metadata
+    import shutil
+
+    if "PoCL" not in device.model or shutil.which("ld"):
+        return device
+    if not any(importlib.metadata.distributions(name="pocl-binary-distribution")):
+        return device
+    reason, cure = "PoCL needs the linker `ld`, which is not on PATH", "apt-get install binutils"
+    return Device(device.name, device.backend, device.kind, device.model, reason, cure)
+
+
+def _buffer(cl: Any, memory: Any, dtype: Any, shape: Any, offset: int, name: str) -> Array:
+    """Copies go through a queue of their own; the caller has drained the user's."""
+
+    def copy(destination: Any, source: Any, **where: int) -> None:
+        context = memory.context
+        cl.enqueue_copy(cl.CommandQueue(context), destination, source, **where)
+
+    def read() -> Values:
+        data = np.empty(shape, dtype)
+        copy(data, memory, src_offset=offset)
+        return Values(data, name)
+
+    def write(new: Values) -> None:
+        copy(memory, np.ascontiguousarray(new.data), dst_offset=offset)
+
+    return Array(int(np.prod(shape)) * dtype.itemsize, read, write)
+
+
+def _own_cache(program: Any) -> bool | None:
+    """What pyopencl's own cache did. It leaves caching to the driver on PoCL and NVIDIA."""
+    how, hit, _ = getattr(program, "_build_duration_info", None) or ("uncached", None, None)
+    return None if how.startswith("uncached") else bool(hit)
+
+
+def _was_cached(cl: Any, program: Any, began: float, own_cache: bool | None) -> bool | None:
+    if own_cache is not None:
+        return own_cache
+    if "Portable Computing" not in program.get_info(cl.program_info.DEVICES)[0].platform.name:
+        return None
+    if os.environ.get("POCL_KERNEL_CACHE") == "0":
+        return False
+    # PoCL writes XX/HASH/program.bc when it compiles, and only reads it on a hit.
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    cache = Path(os.environ.get("POCL_CACHE_DIR") or home / "pocl" / "kcache")
+    since = began - 0.005  # file times come from a coarser clock
+    try:
+        touched = [folder for folder in cache.iterdir() if folder.stat().st_mtime >= since]
+        return not any(f.stat().st_mtime >= since for d in touched for f in d.glob("*/program.bc"))
+    except OSError:
+        return None

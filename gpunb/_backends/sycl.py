@@ -1,0 +1,173 @@
+"""SYCL through dpctl, and dpnp on top of it. Waiting is per queue."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpunb._analysis.evidence import LaunchCost
+from gpunb._analysis.outputs import Values
+from gpunb._backends.base import (
+    FLUSH_BYTES,
+    Activity,
+    Array,
+    Backend,
+    Device,
+    Kind,
+    Lane,
+    Setting,
+    Unknown,
+)
+from gpunb._backends.tools import count_sync, measure_launch_cost, wrap
+
+_CPU_RUNTIME = Path(sys.prefix) / "lib" / "libintelocl.so"
+_SYSTEM_DRIVERS = Path("/etc/OpenCL/vendors")
+
+
+def register_cpu_runtime() -> None:
+    """Make the `sycl` extra's CPU device visible: its wheel registers a path that does not exist.
+
+    The variable also puts that runtime first among OpenCL platforms, so it is left alone where
+    the system has drivers of its own, and a CPU could take a GPU's place as the default.
+    """
+    if _CPU_RUNTIME.exists() and not any(_SYSTEM_DRIVERS.glob("*.icd")):
+        os.environ.setdefault("OCL_ICD_FILENAMES", str(_CPU_RUNTIME))
+
+
+class QueueLane(Lane):
+    def __init__(self, dpctl: Any, queue: Any) -> None:
+        self._dpctl, self._queue = dpctl, queue
+        self.key = ("sycl", hash(queue))  # copies of a queue share its hash
+
+    @functools.cached_property
+    def device(self) -> Device:  # type: ignore[override]
+        return _describe(self._dpctl, self._queue.sycl_device)
+
+    def wait(self, result: object = None) -> None:
+        self._queue.wait()
+
+    def mark(self) -> Any:
+        return self._queue.submit_barrier() if self._queue.has_enable_profiling else None
+
+    def device_time(self, start: Any, end: Any, activity: Activity) -> float:
+        if not self._queue.has_enable_profiling:
+            raise Unknown('the queue needs `property="enable_profiling"`')
+        if start is None or end is None:
+            raise Unknown("the queue was not known before the call")
+        return float(end.profiling_info_start - start.profiling_info_end) * 1e-9
+
+    def launch_cost(self) -> LaunchCost | None:
+        dpnp = sys.modules.get("dpnp")
+        return _launch_cost(dpnp, self._queue.sycl_device) if dpnp else None
+
+    def flusher(self) -> Callable[[], object]:
+        from dpctl.memory import MemoryUSMDevice
+
+        return MemoryUSMDevice(FLUSH_BYTES, queue=self._queue).memset  # type: ignore[no-any-return]
+
+    def environment(self) -> dict[str, Setting]:
+        device, name = self._queue.sycl_device, self.device.name
+        return {
+            f"{name} driver": device.driver_version,
+            f"{name} compute units": device.max_compute_units,
+        }
+
+
+@functools.cache
+def _launch_cost(dpnp: Any, device: Any) -> LaunchCost:
+    word = dpnp.empty(1, dtype="float32", device=device)
+    return measure_launch_cost(lambda: dpnp.negative(word, out=word), word.sycl_queue.wait)
+
+
+def _describe(dpctl: Any, device: Any) -> Device:
+    while device.parent_device is not None:
+        device = device.parent_device
+    kind: Kind = "CPU" if device.is_cpu else "GPU" if device.is_gpu else "accelerator"
+    model = f"{device.name.strip()}, {device.sycl_platform.name}"
+    return Device(f"sycl:{dpctl.get_devices().index(device)}", "sycl", kind, model)
+
+
+class Sycl(Backend):
+    name = "sycl"
+    module_name = "dpctl"
+    install = "pip install dpctl dpnp intel-opencl-rt"
+    variables = ("SYCL_CACHE_PERSISTENT", "ONEAPI_DEVICE_SELECTOR")
+
+    def devices(self) -> list[Device]:
+        import dpctl
+
+        cure = "install a Level Zero or OpenCL driver, or for the CPU `pip install intel-opencl-rt`"
+        if _CPU_RUNTIME.exists():
+            cure = f"set OCL_ICD_FILENAMES={_CPU_RUNTIME} before Python starts"
+        missing = Device("sycl", self.name, reason="dpctl finds no device", cure=cure)
+        return [_describe(dpctl, device) for device in dpctl.get_devices()] or [missing]
+
+    def queue_types(self) -> tuple[type, ...]:
+        return (self.module.SyclQueue,)
+
+    def lanes(self, queues: Sequence[Any]) -> Iterable[Lane]:
+        return [QueueLane(self.module, queue) for queue in queues if queue.addressof_ref()]
+
+    def lanes_of(self, value: Any) -> Iterable[Lane]:
+        return self.lanes([value]) if isinstance(value, self.module.SyclQueue) else ()
+
+    def name_of(self, value: Any) -> str | None:
+        if type(value).__module__.startswith("dpnp") and type(value).__name__ == "Device":
+            value = value.sycl_device
+        is_device = isinstance(value, self.module.SyclDevice)
+        return _describe(self.module, value).name if is_device else None
+
+    def array(self, value: Any) -> Array | None:
+        dpnp = sys.modules.get("dpnp")
+        if dpnp is None or not isinstance(value, dpnp.ndarray):
+            return None
+
+        def write(new: Values) -> None:
+            value[...] = dpnp.asarray(new.data, sycl_queue=value.sycl_queue)
+            value.sycl_queue.wait()
+
+        return Array(
+            value.nbytes,
+            lambda: Values(np.array(dpnp.asnumpy(value)), value.dtype.name),
+            write if value.flags.writable else None,
+        )
+
+    def watch(self, activity: Activity, hooks: ExitStack) -> None:
+        # SyclQueue is a C type and cannot be hooked, but dpnp asks a Python object for the
+        # queue's order manager, and tells that manager of every launch.
+        from dpctl.utils import _order_manager as order
+
+        managed: dict[int, Lane] = {}
+
+        def looked_up(original: Callable[..., Any], managers: Any, queue: Any) -> Any:
+            __tracebackhide__ = True
+            manager = original(managers, queue)
+            if id(manager) not in managed:
+                managed[id(manager)] = QueueLane(self.module, queue)
+            return manager
+
+        def launched(original: Callable[..., Any], manager: Any, /, *args: Any, **kw: Any) -> Any:
+            if activity.open and (lane := managed.get(id(manager))):
+                activity.lanes[lane.key] = lane
+                activity.launches[lane.key] += 1
+            return original(manager, *args, **kw)
+
+        wrap(hooks, order.SyclQueueToOrderManagerMap, "__getitem__", looked_up)
+        wrap(hooks, order._SequentialOrderManager, "add_event_pair", launched)
+        if dpnp := sys.modules.get("dpnp"):
+            for name in ("asnumpy", "item", "__float__", "__int__", "__bool__"):
+                count_sync(hooks, activity, dpnp.ndarray, name, f"`{name.strip('_')}()`")
+
+    def environment(self) -> dict[str, Setting]:
+        dpnp = sys.modules.get("dpnp")
+        return super().environment() | ({"dpnp": dpnp.__version__} if dpnp else {})
+
+    def private_caches(self, folder: Path) -> Mapping[str, str]:
+        return {"SYCL_CACHE_PERSISTENT": "1", "SYCL_CACHE_DIR": str(folder / "sycl")}

@@ -1,0 +1,110 @@
+"""A report as static HTML.
+
+It sets no text or background colour, so it follows the notebook's theme, and it still reads
+when a viewer such as GitHub strips every style.
+"""
+
+from __future__ import annotations
+
+import base64
+import html
+import re
+from collections.abc import Sequence
+
+from gpunb._analysis.findings import Finding
+from gpunb._display.report import BLUE, ORANGE, SHOWN_FINDINGS, Listing, Picture, Report, Table
+
+_FAINT = "opacity:0.75"
+_CELL = "padding:1px 14px 1px 0;border:none;vertical-align:top"
+_TABLE = "margin:4px 0;border:none;border-collapse:collapse;font-size:inherit;table-layout:auto"
+
+
+def to_html(report: Report) -> str:
+    parts = [
+        f'<div><b style="font-size:1.25em">{_text(report.headline)}</b> &nbsp;'
+        f'<span style="{_FAINT}">{_text(report.detail)}</span></div>'
+    ]
+    if report.facts:
+        rows = (
+            _cell(f.label)
+            + _cell(f.value, "right", "font-weight:600")
+            + _cell(f.detail, "left", _FAINT)
+            for f in report.facts
+        )
+        parts.append(_rows(list(rows)))
+    parts += [_table(table) for table in report.tables]
+    if report.picture:
+        parts.append(_picture(report.picture))
+    parts += [_finding(finding) for finding in report.findings[:SHOWN_FINDINGS]]
+    if rest := report.findings[SHOWN_FINDINGS:]:
+        codes = ", ".join(finding.code for finding in rest)
+        parts.append(_folded(f"Also found: {codes}", "".join(map(_finding, rest))))
+    parts += [f'<div style="{_FAINT};margin-top:3px">{_prose(n)}</div>' for n in report.notes]
+    parts += [_listing(listing) for listing in report.listings]
+    parts += [f'<div style="margin-top:12px">{to_html(s)}</div>' for s in report.sections]
+    return (
+        '<div class="gpunb tex2jax_ignore mathjax_ignore" style="max-width:58em;line-height:1.4">'
+        f"{''.join(parts)}</div>"
+    )
+
+
+def _text(text: str) -> str:
+    # Jupyter reads what stands between two dollar signs as TeX, unless an element parts them.
+    return re.sub(r"\$|\\(?=[(\[]|begin)", r"<span>\g<0></span>", html.escape(text))
+
+
+def _prose(text: str) -> str:
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", _text(text))
+
+
+def _cell(text: str, align: str = "left", style: str = "", tag: str = "td") -> str:
+    if align == "right":
+        style += ";white-space:nowrap"
+    return (
+        f'<{tag} align="{align}" style="{_CELL};text-align:{align};{style.strip(";")}">'
+        f"{_text(text)}</{tag}>"
+    )
+
+
+def _rows(rows: Sequence[str]) -> str:
+    body = "".join(f'<tr style="background:none;border:none">{row}</tr>' for row in rows)
+    return f'<table style="{_TABLE}">{body}</table>'
+
+
+def _table(table: Table) -> str:
+    def row(cells: Sequence[str], style: str, tag: str) -> str:
+        return "".join(
+            _cell(cell, "right" if i in table.numeric else "left", style, tag)
+            for i, cell in enumerate(cells)
+        )
+
+    header = row(table.header, "border-bottom:1px solid #8888", "th")
+    return _rows([header, *(row(cells, "white-space:pre-wrap", "td") for cells in table.rows)])
+
+
+def _picture(picture: Picture) -> str:
+    data = base64.b64encode(picture.svg.encode()).decode()
+    return (
+        f'<div><img alt="{html.escape(picture.alt)}" style="max-width:100%;margin:2px 0" '
+        f'src="data:image/svg+xml;base64,{data}"></div>'
+    )
+
+
+def _finding(finding: Finding) -> str:
+    colour, mark = (ORANGE, "⚠ ") if finding.level == "warning" else (BLUE, "")
+    return (
+        f'<div style="border-left:3px solid {colour};padding-left:8px;margin:5px 0">'
+        f"<b>{mark}{_text(finding.code)}</b> {_prose(finding.message)} "
+        f'<span style="{_FAINT}">{_prose(finding.remedy)}</span></div>'
+    )
+
+
+def _folded(title: str, body: str) -> str:
+    return f'<details><summary style="{_FAINT}">{_text(title)}</summary>{body}</details>'
+
+
+def _listing(listing: Listing) -> str:
+    body = f'<pre style="margin:2px 0 4px 12px">{html.escape(listing.text)}</pre>'
+    if listing.folded:
+        return _folded(listing.title, body)
+    return f'<div style="{_FAINT};margin-top:3px">{_text(listing.title)}</div>{body}'

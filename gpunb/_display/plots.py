@@ -1,0 +1,197 @@
+"""Full-size plots. matplotlib is imported only when one is drawn."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpunb._analysis.intervals import Floats
+from gpunb._analysis.units import duration, percent, time_unit
+from gpunb._display.report import BLUE, GREY, ORANGE, PALETTE, RED, shorten
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
+
+MOST_POINTS = 4000
+MARKERS = "osD^vP"
+
+
+def new_axes(ax: Axes | None, height: float = 3.2) -> Axes:
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        ax = plt.subplots(figsize=(7.5, height), layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def axes_pair(ax: Axes | None) -> tuple[Axes, Axes | None]:
+    """A wide and a narrow panel, or only the caller's own."""
+    if ax is not None:
+        return new_axes(ax), None
+    import matplotlib.pyplot as plt
+
+    wide, narrow = plt.subplots(1, 2, figsize=(10, 3.3), width_ratios=[3, 2], layout="constrained")[
+        1
+    ]
+    return new_axes(wide), new_axes(narrow)
+
+
+def literal(text: str) -> str:
+    """A user's name, safe from matplotlib's maths and from its hiding of `_names` in legends."""
+    safe = shorten(text, 48).replace("$", r"\$")
+    return f" {safe}" if safe.startswith("_") else safe
+
+
+def _log_times(axis: Axis) -> None:
+    """Label a logarithmic axis in time units, with enough ticks however short its range."""
+    from matplotlib import ticker
+
+    low, high = axis.get_view_interval()
+    if high / low < 4:
+        axis.set_major_locator(ticker.MaxNLocator(5))
+    else:
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high / low < 150 else (1,)))
+
+    def label(seconds: float, _: Any) -> str:
+        size, name = time_unit(seconds)
+        return f"{seconds / size:.4g} {name}"
+
+    axis.set_major_formatter(ticker.FuncFormatter(label))
+    axis.set_minor_locator(ticker.NullLocator())
+
+
+def _legend(ax: Axes) -> None:
+    ax.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def _thinned(times: Floats) -> Any:
+    """Indices of a drawable number of points: the slowest and a typical one of each stretch."""
+    if len(times) <= MOST_POINTS:
+        return np.arange(len(times))
+    edges = np.linspace(0, len(times), MOST_POINTS // 2 + 1).astype(int)
+    slowest = [a + int(np.argmax(times[a:b])) for a, b in zip(edges, edges[1:], strict=False)]
+    return np.union1d(edges[:-1], slowest)
+
+
+def calls(
+    ax: Axes,
+    numbers: Floats,
+    times: Floats,
+    stages: Mapping[str, Any],
+    steady: float | None,
+    launch: Floats | None,
+    noun: str,
+) -> Axes:
+    """Times against call number. `stages` maps each label to a mask over the samples."""
+    colours = {"first": RED, "warm-up": ORANGE, "steady": BLUE}
+    for label, mask in stages.items():
+        if mask.any():
+            x, y = numbers[mask], times[mask]
+            keep = _thinned(y)
+            style = {"s": 40 if len(y) < 30 else 7, "linewidths": 0}
+            ax.scatter(x[keep], y[keep], color=colours.get(label, PALETTE[2]), label=label, **style)  # type: ignore[arg-type]
+    if launch is not None:
+        keep = _thinned(launch)
+        ax.scatter(
+            numbers[keep],
+            launch[keep],
+            s=9,
+            marker="x",
+            linewidths=0.5,
+            color=GREY,
+            label="without sync",
+        )
+    if steady:
+        ax.axhline(steady, color=GREY, lw=1, ls=":", label=f"median {duration(steady)}")
+    ax.set(yscale="log", xlabel=noun, ylabel=f"time per {noun}")
+    ax.locator_params(axis="x", integer=True, nbins=6)
+    _log_times(ax.yaxis)
+    _legend(ax)
+    return ax
+
+
+def estimates(
+    ax: Axes,
+    names: Sequence[str],
+    steady: Sequence[tuple[float, float, float] | None],
+    others: Mapping[str, Sequence[float | None]],
+) -> Axes:
+    """One row per name: its steady time with the interval, beside its other times."""
+    rows = [(i, *triple) for i, triple in enumerate(steady) if triple]
+    if rows:
+        y, value, low, high = np.array(rows).T
+        ax.errorbar(
+            value,
+            y,
+            xerr=[value - low, high - value],
+            fmt="o",
+            color=BLUE,
+            capsize=4,
+            label="steady, 95% interval",
+        )
+    for (label, times), marker, colour in zip(others.items(), "Dx", (RED, GREY), strict=False):
+        if known := [(t, i) for i, t in enumerate(times) if t]:
+            ax.plot(*zip(*known, strict=True), marker, color=colour, ms=5, label=label)
+    ax.set_yticks(range(len(names)), [literal(name) for name in names])
+    ax.set(xscale="log", xlabel="time per call", ylim=(len(names) - 0.4, -0.6))
+    ax.grid(axis="y", alpha=0.25)
+    _log_times(ax.xaxis)
+    _legend(ax)
+    return ax
+
+
+def curves(
+    ax: Axes,
+    axis: str,
+    series: Mapping[str, Sequence[tuple[Any, float, float, float]]],
+    crossovers: Sequence[float],
+) -> Axes:
+    """One line of `(x, time, low, high)` per name."""
+    xs = [point[0] for points in series.values() for point in points]
+    for i, (name, points) in enumerate(series.items()):
+        x = [literal(p[0]) if isinstance(p[0], str) else p[0] for p in points]
+        value, low, high = np.array([p[1:] for p in points]).T
+        ax.errorbar(
+            x, value, yerr=[value - low, high - value], label=literal(name), capsize=3, ms=4,
+            color=PALETTE[i % len(PALETTE)], marker=MARKERS[i % len(MARKERS)],
+            ls="none" if isinstance(x[0], str) else ("-", "--", ":")[i // len(PALETTE) % 3],
+        )  # fmt: skip
+    for i, at in enumerate(crossovers):
+        ax.axvline(at, color=GREY, lw=1, ls=":", label=None if i else "crossover")
+    if xs and not isinstance(xs[0], str) and min(xs) > 0 and max(xs) >= 10 * min(xs):
+        ax.set_xscale("log")
+    ax.set(xlabel=literal(axis), ylabel="steady time, 95% interval")
+    if series:
+        ax.set_yscale("log")
+        _log_times(ax.yaxis)
+        _legend(ax)
+    return ax
+
+
+def bars(ax: Axes, parts: Sequence[tuple[str, float]], label: str) -> Axes:
+    """Horizontal bars of named shares."""
+    values = [100 * share for _, share in parts]
+    colours = [PALETTE[i % len(PALETTE)] for i in range(len(parts))]
+    drawn = ax.barh(range(len(parts)), values, color=colours)
+    ax.bar_label(drawn, [percent(share) for _, share in parts], padding=3, fontsize="small")
+    ax.set_yticks(range(len(parts)), [literal(name) for name, _ in parts])
+    ax.set(xlabel=f"{label} (%)", xlim=(0, 1.18 * max([*values, 1.0])))
+    ax.invert_yaxis()
+    return ax
+
+
+def timeline(
+    ax: Axes, rows: Sequence[tuple[str, Sequence[tuple[float, float]]]], length: float
+) -> Axes:
+    size, unit = time_unit(length)
+    for i, (_, spans) in enumerate(rows):
+        colour = PALETTE[i % len(PALETTE)]
+        stretches = [(start / size, (end - start) / size) for start, end in spans]
+        ax.broken_barh(stretches, (i - 0.35, 0.7), facecolor=colour, edgecolor=colour, lw=0.3)
+    ax.set_yticks(range(len(rows)), [literal(name) for name, _ in rows])
+    ax.set(xlabel=f"time ({unit})", xlim=(0, length / size), ylim=(len(rows) - 0.4, -0.6))
+    return ax

@@ -1,0 +1,53 @@
+"""A line of progress for long runs, in a notebook or a terminal. It leaves nothing behind."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+import uuid
+
+QUIET_FOR = 1.0  # seconds: a shorter run shows nothing
+EVERY = 0.5
+DISPLAY_PREFIX = "gpunb-progress-"
+
+
+class Progress:
+    """Call `show` between samples, never during one, and `close` at the end."""
+
+    def __init__(self, enabled: bool = True) -> None:
+        self._next = time.monotonic() + QUIET_FOR if enabled else float("inf")
+        self._id = DISPLAY_PREFIX + uuid.uuid4().hex
+        self._shown = False
+        self._cell: object = None  # the notebook cell that holds our output, if one does
+
+    def due(self) -> bool:
+        return time.monotonic() >= self._next
+
+    def show(self, text: str, share: float | None = None) -> None:
+        if not self.due():
+            return
+        if share is not None:
+            filled = round(20 * min(max(share, 0.0), 1.0))
+            text = f"{'█' * filled}{'░' * (20 - filled)} {text}"
+        self._write(text)
+        self._shown = True
+        self._next = time.monotonic() + EVERY
+
+    def close(self) -> None:
+        if self._shown:
+            self._write("")
+        self._shown = False
+
+    def _write(self, text: str) -> None:
+        ipython = sys.modules.get("IPython")
+        shell = ipython.get_ipython() if ipython else None
+        if shell is not None and getattr(shell, "kernel", None) is not None:
+            shell.display_pub.publish(
+                {"text/plain": text} if text else {},
+                transient={"display_id": self._id},
+                update=self._cell == shell.execution_count or not text,
+            )
+            self._cell = shell.execution_count
+        elif os.isatty(2):
+            os.write(2, f"\r\x1b[K{text}".encode())

@@ -1,0 +1,67 @@
+"""What a result has to say, before it becomes text or HTML. Every string here is plain text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpunb._analysis.findings import Finding
+
+# More findings than this are folded away.
+SHOWN_FINDINGS = 3
+
+# From Okabe and Ito's colour-blind-safe palette. These read on light and on dark backgrounds.
+BLUE, ORANGE, GREEN, RED = "#2b8fd0", "#e69f00", "#009e73", "#d55e00"
+PINK, SKY, GREY = "#cc79a7", "#56b4e9", "#8a8a8a"
+PALETTE = (BLUE, ORANGE, GREEN, RED, PINK, SKY)
+
+
+@dataclass(frozen=True)
+class Fact:
+    label: str
+    value: str
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of cells. `numeric` lists the columns that are set flush right."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    numeric: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
+class Picture:
+    svg: str
+    alt: str
+    text: str = ""  # its form in a terminal, if it has one
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Preformatted lines, such as code."""
+
+    title: str
+    text: str
+    folded: bool = False
+
+
+@dataclass(frozen=True)
+class Report:
+    headline: str
+    detail: str = ""
+    facts: Sequence[Fact] = ()
+    tables: Sequence[Table] = ()
+    picture: Picture | None = None
+    findings: Sequence[Finding] = ()
+    notes: Sequence[str] = ()
+    listings: Sequence[Listing] = ()
+    sections: Sequence[Report] = ()
+
+
+def shorten(text: str, width: int) -> str:
+    """`text` on one line of at most `width` characters."""
+    line = " ".join(text.split())
+    return line if len(line) <= width else line[: width - 1] + "…"

@@ -1,0 +1,44 @@
+"""A report as plain text, for a terminal."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+
+from gpunb._display.report import SHOWN_FINDINGS, Report
+
+WIDTH = 100
+
+
+def to_text(report: Report) -> str:
+    lines = [f"{report.headline}  {report.detail}".rstrip()]
+    lines += _columns([(f.label, f.value, f.detail) for f in report.facts], numeric=[1])
+    for table in report.tables:
+        lines += _columns([table.header, *table.rows], table.numeric)
+    if report.picture and report.picture.text:
+        lines.append(f"  {report.picture.text}")
+    for finding in report.findings[:SHOWN_FINDINGS]:
+        lines.append(_wrap(f"{'!' if finding.level == 'warning' else '*'} {finding}"))
+    if rest := report.findings[SHOWN_FINDINGS:]:
+        lines.append(f"  Also in .findings: {', '.join(finding.code for finding in rest)}.")
+    lines += [_wrap(note) for note in report.notes]
+    for listing in report.listings:
+        lines += [f"  {listing.title}:", textwrap.indent(listing.text, "    ")]
+    return "\n\n".join(["\n".join(lines), *map(to_text, report.sections)])
+
+
+def _wrap(text: str) -> str:
+    return textwrap.fill(
+        text, WIDTH, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False
+    )
+
+
+def _columns(rows: Sequence[Sequence[str]], numeric: Sequence[int]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        cells = (
+            c.rjust(widths[i]) if i in numeric else c.ljust(widths[i]) for i, c in enumerate(row)
+        )
+        lines.append(("  " + "  ".join(cells)).rstrip())
+    return lines

@@ -1,0 +1,28 @@
+"""The IPython front door: parse a line, call the measuring core, show the result."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gpunb._magics.comparing import gpu_compare
+from gpunb._magics.edits import Edits
+from gpunb._magics.timing import gpu_time
+
+
+def register(shell: Any) -> None:
+    from IPython.core.magic import needs_local_scope, no_var_expand, output_can_be_silenced
+
+    edits = Edits()
+
+    def time(line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None) -> object:
+        __tracebackhide__ = True
+        return gpu_time(shell, edits, line, cell, local_ns)
+
+    def compare(line: str, cell: str) -> object:
+        __tracebackhide__ = True
+        return gpu_compare(shell, line, cell)
+
+    time.__doc__, compare.__doc__ = gpu_time.__doc__, gpu_compare.__doc__
+    time = output_can_be_silenced(needs_local_scope(no_var_expand(time)))
+    shell.register_magic_function(time, "line_cell", "gpu_time")
+    shell.register_magic_function(no_var_expand(compare), "cell", "gpu_compare")

@@ -1,0 +1,100 @@
+"""`%%gpu_compare`."""
+
+from __future__ import annotations
+
+import ast
+import re
+from typing import Any
+
+from IPython.core.error import UsageError
+
+from gpunb._magics import notebook, options
+from gpunb._measuring.compare import BUDGET, Contest
+from gpunb._measuring.sampler import Plan
+
+OPTIONS = options.SHARED | {"--outputs": options.code, "--check": options.code, "--no-check": None}
+_HEADING = re.compile(r"##(?!#)\s*(.*?)\s*")
+_STRINGS = re.compile(
+    r"""(?P<long>"{3}|'{3})(\\.|[^\\])*?(?P=long)|(?P<unclosed>"{3}|'{3})"""
+    r"""|(?P<short>["'])(\\.|[^\\\n])*?(?P=short)|#[^\n]*""",
+    re.DOTALL,
+)
+
+
+def gpu_compare(shell: Any, line: str, cell: str) -> object:
+    """Time variants interleaved, check their outputs, and name a winner if the data supports one.
+
+    Usage::
+
+        %%gpu_compare [options]
+        SET-UP
+        ## first name
+        CODE
+        ## second name
+        CODE
+
+    A variant's output is its last expression, or what its last line assigns.
+
+    --budget S       sample for at most S seconds, for all variants together
+    -n N             make exactly N calls of each
+    --outputs A,B    the buffers that the variants write to; they are poisoned first
+    --check F        judge two outputs with the function F
+    --no-check       do not compare outputs
+    --each, --on, --flush-cache, -o, -v NAME, -q    as for %gpu_time
+    """
+    __tracebackhide__ = True
+    scope = shell.user_ns
+    given, rest = options.parse(line, OPTIONS, scope)
+    setup, sections = split_variants(cell)
+    variants = {}
+    for name, (start, source) in sections.items():
+        tree, filename = notebook.parse_cell(shell, source, start)
+        if not tree.body:
+            raise UsageError(f"The variant {name!r} has no code.")
+        variants[name] = notebook.function_of(_with_value(tree), filename, scope)
+    plan = Plan(given.get("-n"), given.get("--budget"), BUDGET)
+    with notebook.delivering(shell, given) as deliver:
+        settings = notebook.run_setup(shell, given, plan, [(rest, 1), (setup, 2)], scope)
+        outputs = options.objects(given["--outputs"], scope) if "--outputs" in given else None
+        check = options.objects(given["--check"], scope)[0] if "--check" in given else True
+        try:
+            contest = Contest(variants, settings, "--no-check" not in given and check, outputs)
+        except TypeError as error:
+            raise UsageError(str(error)) from None
+        comparison = contest.run()
+        deliver(comparison)
+    return comparison if "-o" in given else None
+
+
+def split_variants(cell: str) -> tuple[str, dict[str, tuple[int, str]]]:
+    """The set-up, and each variant's first line number and source."""
+    setup: list[str] = []
+    sections: dict[str, tuple[int, list[str]]] = {}
+    lines = setup
+    for number, line in enumerate(cell.split("\n"), 2):
+        if (heading := _HEADING.fullmatch(line)) is None or _ends_in_string("\n".join(lines)):
+            lines.append(line)
+            continue
+        if not heading[1] or heading[1] in sections:
+            raise UsageError(f"The variant on line {number} needs a name of its own after ##.")
+        lines = []
+        sections[heading[1]] = number + 1, lines
+    if len(sections) < 2:
+        raise UsageError("%%gpu_compare needs two variants or more, each under a line `## name`.")
+    return "\n".join(setup), {name: (at, "\n".join(own)) for name, (at, own) in sections.items()}
+
+
+def _ends_in_string(source: str) -> bool:
+    """A kernel's source may have a line that starts with ##."""
+    return any(match["unclosed"] for match in _STRINGS.finditer(source))
+
+
+def _with_value(tree: ast.Module) -> ast.Module:
+    """`y = f(x)` as the last line makes `y` the output."""
+    last = tree.body[-1]
+    target = last.targets[0] if isinstance(last, ast.Assign) else None
+    names = target.elts if isinstance(target, ast.Tuple) else [target]
+    if target is not None and all(isinstance(name, ast.Name) for name in names):
+        value = ast.parse(ast.unparse(target)).body[0]
+        tree.body.append(ast.increment_lineno(value, last.lineno - 1))
+    return tree

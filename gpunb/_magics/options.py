@@ -1,0 +1,133 @@
+"""A magic's line: options first, then code. Option values expand `$name`; code never does."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from IPython.core.error import UsageError
+
+_OPTION = re.compile(r"\s*(--[A-Za-z][\w-]*|-[A-Za-z]|--(?=\s|$))")
+_VALUE = re.compile(r"""(?:=|\s*)("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\$?\{[^}]*\}(?=\s|$)|\S+)""")
+_WHOLE = re.compile(r"\$([\w.]+)|\$?\{([^{}]*)\}")
+
+Scope = dict[str, Any]
+Reader = Callable[[str, Scope], Any]
+
+
+def parse(
+    line: str, known: Mapping[str, Reader | None], scope: Scope
+) -> tuple[dict[str, Any], str]:
+    """The options by name, and the rest of the line. A flag has no reader, and reads as True."""
+    found: dict[str, Any] = {}
+    while match := _OPTION.match(line):
+        option, line = match[1], line[match.end() :]
+        if option == "--":
+            break
+        if option not in known:
+            close = difflib.get_close_matches(option, known, 1) if len(option) > 2 else []
+            hint = f"Did you mean {close[0]}?" if close else f"The options are {' '.join(known)}."
+            raise UsageError(f"There is no option {option}. {hint}")
+        if (read := known[option]) is None:
+            found[option] = True
+            if len(option) == 2 and line[:1].isalpha():  # -oq
+                line = f"-{line}"
+            elif line[:1].strip():
+                raise UsageError(f"{option} takes no value.")
+            continue
+        value = _VALUE.match(line)
+        if value is None or re.match(r"#|--?[A-Za-z]", value[1]):
+            raise UsageError(f"{option} needs a value.")
+        text, line = value[1], line[value.end() :]
+        if text[0] in "\"'":
+            if len(text) < 2 or text[-1] != text[0]:
+                raise UsageError(f"The value of {option} has no closing quote.")
+            text = text[1:-1].replace(f"\\{text[0]}", text[0])
+        try:
+            found[option] = read(text, scope)
+        except ValueError as error:
+            raise UsageError(f"{option} {error}.") from None
+    return found, line.strip()
+
+
+def _evaluate(expression: str, scope: Scope) -> Any:
+    try:
+        return eval(expression, scope)
+    except Exception as error:
+        raise ValueError(
+            f"could not use {expression!r} ({type(error).__name__}: {error})"
+        ) from None
+
+
+def text(value: str, scope: Scope) -> str:
+    return _WHOLE.sub(lambda match: str(_evaluate(match[1] or match[2], scope)), value)
+
+
+def code(value: str, scope: Scope) -> str:
+    return value
+
+
+def whole_number(least: int) -> Reader:
+    def read(value: str, scope: Scope) -> int:
+        value = text(value, scope)
+        if not re.fullmatch(r"\d[\d_]*", value) or int(value) < least:
+            raise ValueError(f"needs a whole number of {least} or more, not {value!r}")
+        return int(value)
+
+    return read
+
+
+def seconds(value: str, scope: Scope) -> float:
+    value = text(value, scope)
+    try:
+        if 0 < (number := float(value.removesuffix("s"))) < math.inf:
+            return number
+    except ValueError:
+        pass
+    raise ValueError(f"needs a positive number of seconds, not {value!r}")
+
+
+def variable(value: str, scope: Scope) -> str:
+    if not (value := text(value, scope)).isidentifier():
+        raise ValueError(f"needs a variable's name, not {value!r}")
+    return value
+
+
+def objects(value: str, scope: Scope, *, or_names: bool = False) -> list[Any]:
+    """What a list of variables stands for. With `or_names`, other words stand for themselves.
+
+    It is called after the set-up, which may define them.
+    """
+    found = []
+    for word in [value] if _WHOLE.fullmatch(value) else value.split(","):
+        word, whole = word.strip(), _WHOLE.fullmatch(word.strip())
+        is_code = re.fullmatch(r"(\w+)([.\[].*)?", word)
+        try:
+            if whole or not or_names or (is_code and _is_variable(is_code, scope)):
+                item = _evaluate((whole[1] or whole[2]) if whole else word, scope)
+                found += item if isinstance(item, list | tuple) else [item]
+            else:
+                found.append(text(word, scope))
+        except ValueError as error:
+            raise UsageError(f"An option {error}.") from None
+    return found
+
+
+def _is_variable(word: re.Match[str], scope: Scope) -> bool:
+    """`--on jax` means the runtime, also in a notebook that has imported jax."""
+    return word[1] in scope and (bool(word[2]) or type(scope[word[1]]).__name__ != "module")
+
+
+SHARED: dict[str, Reader | None] = {
+    "-o": None,
+    "-q": None,
+    "-v": variable,
+    "-n": whole_number(1),
+    "--budget": seconds,
+    "--each": code,
+    "--on": code,
+    "--flush-cache": None,
+}

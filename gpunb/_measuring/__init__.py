@@ -1,0 +1,1 @@
+"""Running code and collecting samples. Nothing here needs IPython or any framework."""

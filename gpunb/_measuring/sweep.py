@@ -1,0 +1,149 @@
+"""Comparing variants at every point of a grid."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import math
+import numbers
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from gpunb._backends.base import Device
+from gpunb._backends.names import select
+from gpunb._display.progress import Progress
+from gpunb._measuring.checking import Check, Checker
+from gpunb._measuring.compare import Contest, NothingLeft, check_variants
+from gpunb._measuring.measure import Options, explain
+from gpunb._measuring.sampler import Plan
+from gpunb._results.sweep import MEASURED_COLUMNS, Coordinate, Failure, Point, Sweep
+
+BUDGET = 0.4  # per point
+_OUT_OF_MEMORY = re.compile(
+    r"out.?of.?(host.?)?memory|can.?t allocate memory|ALLOCATION_FAILURE|RESOURCE_EXHAUSTED"
+    r"|INVALID_BUFFER_SIZE|USMAllocationError|bad_alloc",
+    re.IGNORECASE,
+)
+
+Amount = Callable[..., float] | float | None
+
+
+def sweep(
+    make: Callable[..., Mapping[str, Callable[[], object]]],
+    axes: Mapping[str, Iterable[Any]],
+    *,
+    budget: float | None = None,
+    calls: int | None = None,
+    check: Check = True,
+    operations: Amount = None,
+    bytes: Amount = None,
+    on: object = None,
+    flush_cache: bool = False,
+) -> Sweep:
+    """Compare the variants that `make(**point)` returns at each combination of the axes' values.
+
+    `make` is not timed, and `budget` is per point. `operations` and `bytes` are what one call does
+    and moves, as numbers or functions of the point; they give rates. A point or variant that
+    fails is recorded, and the rest go on. After an interrupt, the points so far are returned.
+    """
+    __tracebackhide__ = True
+    values = _checked_axes(make, axes)
+    options = Options(Plan(calls, budget, BUDGET), on, None, flush_cache, progress=False)
+    select(on), Checker([], check, None)  # a wrong argument is an error, not a failed point
+    grid = [dict(zip(values, at, strict=True)) for at in itertools.product(*values.values())]
+    amounts = [(_amount(operations, at, "operations"), _amount(bytes, at, "bytes")) for at in grid]
+    points: list[Point] = []
+    progress = Progress()
+    try:
+        for at, amount in zip(grid, amounts, strict=True):
+            where = ", ".join(f"{axis} = {_coordinate(value)}" for axis, value in at.items())
+            progress.show(
+                f"point {len(points) + 1} of {len(grid)}: {where}", len(points) / len(grid)
+            )
+            points.append(_measure_point(make, at, options, check, amount))
+    except KeyboardInterrupt:
+        pass  # the caller's `result = sweep(...)` must complete, or the work would be lost
+    except BaseException as error:
+        explain(error, None, Sweep(axes=tuple(values), points=tuple(points), complete=False))
+        raise
+    finally:
+        progress.close()
+    return Sweep(axes=tuple(values), points=tuple(points), complete=len(points) == len(grid))
+
+
+def _measure_point(
+    make: Callable[..., Any],
+    at: dict[str, Any],
+    options: Options,
+    check: Check,
+    amount: tuple[float | None, float | None],
+) -> Point:
+    __tracebackhide__ = True
+    failures: list[Failure] = []
+    comparison = None
+
+    def failed(variant: str | None, error: Exception) -> None:
+        # Only the text is kept: the traceback would hold on to the memory that ran out.
+        message = f"{type(error).__name__}: {error}"
+        no_memory = isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(message))
+        failures.append(Failure(variant, no_memory, message))
+
+    try:
+        variants = make(**at)
+    except Exception as error:
+        failed(None, error)
+    else:
+        check_variants(variants, least=1)
+        try:
+            with suppress(NothingLeft):
+                comparison = Contest(variants, options, check, None, failed).run()
+        except Exception as error:  # in the check, or in copying an output for it
+            failed(None, error)
+    coordinates = {axis: _coordinate(value) for axis, value in at.items()}
+    return Point(coordinates, comparison, tuple(failures), *amount)
+
+
+def _checked_axes(make: object, axes: object) -> dict[str, list[Any]]:
+    if not isinstance(axes, Mapping) or not axes:
+        raise TypeError("`axes` is a dict of name to values, such as {'n': [64, 256, 1024]}.")
+    values = {}
+    for axis, given in axes.items():
+        if not isinstance(axis, str) or axis in MEASURED_COLUMNS:
+            raise ValueError(
+                f"An axis cannot be called {axis!r}: names are strings, and not a result's column."
+            )
+        if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
+            raise TypeError(f"The axis {axis!r} needs a list of values, not {given!r}.")
+        values[axis] = given.tolist() if hasattr(given, "tolist") else list(given)
+        if not values[axis]:
+            raise ValueError(f"The axis {axis!r} has no values.")
+    if not callable(make):
+        raise TypeError(f"`make` must be a function of the axes, not {type(make).__name__}.")
+    try:
+        with suppress(ValueError):  # it has no signature to check
+            inspect.signature(make).bind(**values)
+    except TypeError as error:
+        raise TypeError(f"`make` does not take the axes {list(values)}: {error}.") from None
+    return values
+
+
+def _amount(amount: Amount, at: dict[str, Any], name: str) -> float | None:
+    value = amount(**at) if callable(amount) else amount
+    if value is not None and not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):
+        raise ValueError(f"`{name}` must give a number of 0 or more, not {value!r}.")
+    return None if value is None else float(value)
+
+
+def _coordinate(value: object) -> Coordinate:
+    """What a table and a saved file show for an axis's value."""
+    if value is None or isinstance(value, bool | str):
+        return value
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if isinstance(value, numbers.Real) and math.isfinite(value):
+        return float(value)
+    return (
+        value.name if isinstance(value, Device) else getattr(value, "__name__", None) or str(value)
+    )

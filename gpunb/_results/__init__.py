@@ -1,0 +1,1 @@
+"""What measurements give: frozen values that can be shown, plotted, saved and read back."""

@@ -1,0 +1,275 @@
+"""The result of comparing variants."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpunb._analysis import ratios
+from gpunb._analysis.findings import FIRST_EXCESS, Finding
+from gpunb._analysis.intervals import Floats
+from gpunb._analysis.ratios import Cost, Ratio
+from gpunb._analysis.units import count, duration, estimate, factor
+from gpunb._display import plots
+from gpunb._display.report import Report, Table, shorten
+from gpunb._results.base import Result, frame, where
+from gpunb._results.samples import STEADY, WARMUP
+from gpunb._results.timing import Timing
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True)
+class Pair:
+    a: str
+    b: str
+    ratio: Ratio
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Comparison(Result):
+    """`winner` is `None` unless one variant is faster than every other, and their outputs agree."""
+
+    timings: dict[str, Timing]
+    pairs: tuple[Pair, ...]
+    winner: str | None
+    findings: tuple[Finding, ...]
+    interleaved: bool
+    ran_first: str | None
+    outputs_agree: bool | None
+    notes: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        named = {self.winner, *(name for pair in self.pairs for name in (pair.a, pair.b))}
+        if not self.timings or not named <= {None, *self.timings}:
+            raise ValueError("names a variant that has no timing")
+
+    def ratio(self, a: str, b: str) -> Ratio:
+        """The steady time of `a` over that of `b`, with its 99% interval."""
+        self._steady(a), self._steady(b)
+        return _ratio(self.pairs, a, b)
+
+    def break_even(self, a: str, b: str, *, startup: bool = True) -> float:
+        """The call from which `a` stays ahead of `b` in total: 1 if always, `math.inf` if never.
+
+        Start-up counts when it is known for both, unless `startup` is false.
+        """
+        both = self._steady(a), self._steady(b)
+        known = startup and all(timing.startup is not None for timing in both)
+        return ratios.break_even(_cost(both[0], known), _cost(both[1], known))
+
+    def _steady(self, name: str) -> Timing:
+        if name not in self.timings:
+            raise KeyError(f"No variant is called {name!r}; there are {list(self.timings)}.")
+        if self.timings[name].steady is None:
+            raise ValueError(f"{name!r} ran only once, so it has no steady time.")
+        return self.timings[name]
+
+    def _fastest(self) -> str | None:
+        return _fastest(self.timings, self.pairs)
+
+    def to_frame(self) -> Any:
+        """One row per variant. `ratio` is its time over that of the fastest."""
+        rows = []
+        for name, timing in self.timings.items():
+            ratio = self._to_fastest(name)
+            bounds = dataclasses.astuple(ratio) if ratio else (None,) * 3
+            named = zip(("ratio", "ratio_low", "ratio_high"), bounds, strict=True)
+            rows.append({"variant": name, **timing_row(timing), **dict(named)})
+        return frame(rows)
+
+    def _to_fastest(self, name: str) -> Ratio | None:
+        fastest = self._fastest()
+        has_ratio = fastest is not None and self.timings[name].steady is not None
+        return _ratio(self.pairs, name, fastest) if fastest and has_ratio else None
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Each variant's steady time with its interval, its first call and its unsynced time."""
+        timings = self.timings.values()
+        steady = [t.steady and (t.steady, *(t.interval or (t.steady, t.steady))) for t in timings]
+        return plots.estimates(
+            plots.new_axes(ax, 1.3 + 0.4 * len(timings)),
+            list(self.timings),
+            [triple or None for triple in steady],
+            {
+                "first call": [t.first for t in timings],
+                "without sync": [t.launch_time if t.waited_for else None for t in timings],
+            },
+        )
+
+    def _report(self) -> Report:
+        synced = any(timing.waited_for for timing in self.timings.values())
+        header = ["variant", "steady", "95% interval", "against fastest (99%)", "first call"]
+        rows = []
+        for name, t in self.timings.items():
+            steady = estimate(t.steady, t.interval) if t.steady is not None else ("", "")
+            ratio = "fastest" if name == self._fastest() else str(self._to_fastest(name) or "")
+            launch = [duration(t.launch_time, 2) if t.launch_time else ""] * synced
+            rows.append(
+                [shorten(name, 40), *steady, ratio, duration(t.first), *launch, f"{t.calls:,}"]
+            )
+        header += ["without sync"] * synced + ["calls"]
+        return Report(
+            *self._verdict(),
+            tables=[Table(header, rows, numeric=[1, *range(4, len(header))])],
+            findings=self.findings,
+            notes=[*self.notes, self._provenance()],
+        )
+
+    def _verdict(self) -> tuple[str, str]:
+        fastest = self._fastest()
+        if self.outputs_agree is False:
+            return "No winner", "the variants do not compute the same thing"
+        rivals = {n: r for n in self.timings if n != fastest and (r := self._to_fastest(n))}
+        if fastest is None or not rivals:
+            return "No winner", "there are no two steady times to compare"
+        rival = min(rivals, key=lambda name: rivals[name].low or 0)
+        ratio, a, b = rivals[rival], shorten(fastest, 40), shorten(rival, 40)
+        if self.winner:
+            return f"{a} wins", f"{factor(ratio.value)} faster than {b}"
+        if ratio.bound is None:
+            return "No winner", "too few calls to tell"
+        bound = (
+            f"{math.ceil(100 * ratio.bound)}%" if ratio.bound < 1 else factor(1.05 + ratio.bound)
+        )
+        between = f" between {a} and {b}" if len(self.timings) > 2 else ""
+        return "No winner", f"any difference{between} is under {bound}"
+
+    def _provenance(self) -> str:
+        places = {name: where(t.waited_for, t.environment) for name, t in self.timings.items()}
+        if len(set(places.values())) == 1:
+            ran = f"Ran on {next(iter(places.values()))}"
+        else:
+            ran = "; ".join(f"{shorten(name, 40)} ran on {place}" for name, place in places.items())
+        if not self.interleaved:
+            return (
+                f"{ran}. The runs were not interleaved, so the ratios allow for drift between runs."
+            )
+        first = shorten(self.ran_first or "", 40)
+        return f"{ran}, interleaved. {first} went first, and paid for any shared start-up."
+
+
+def timing_row(timing: Timing | None) -> dict[str, float]:
+    """A timing's figures as table cells, with NaN where one is unknown."""
+    low, high = (timing and timing.interval) or (None, None)
+    names = ("first", "compile_time", "launch_time", "pipelined", "device_time", "calls")
+    row = {"steady": timing and timing.steady, "low": low, "high": high}
+    row |= {name: timing and getattr(timing, name) for name in names}
+    return {name: math.nan if value is None else value for name, value in row.items()}  # type: ignore[misc]
+
+
+def _ratio(pairs: Sequence[Pair], a: str, b: str) -> Ratio:
+    for pair in pairs:
+        if {pair.a, pair.b} == {a, b}:
+            return pair.ratio if pair.a == a else pair.ratio.inverse
+    return Ratio(1.0, 1.0, 1.0) if a == b else Ratio(1.0, None, None)
+
+
+def _fastest(timings: Mapping[str, Timing], pairs: Sequence[Pair]) -> str | None:
+    names = [name for name, timing in timings.items() if timing.steady is not None]
+    return min(names, key=lambda a: max(_ratio(pairs, a, b).value for b in names), default=None)
+
+
+def _cost(timing: Timing, with_startup: bool) -> Cost:
+    """The first call, and warm-up calls slow enough to matter. The rest count as steady."""
+    steady, samples = timing.steady or 0.0, timing.samples
+    warmup = samples._total[(samples._stage == WARMUP) & (samples._calls == 1)]
+    opening = [timing.first, *np.maximum(warmup, steady).tolist()]
+    return Cost((timing.startup or 0.0) if with_startup else 0.0, opening, steady)
+
+
+def _rounds(a: Timing, b: Timing, column: str) -> tuple[Floats, Floats]:
+    """The two variants' samples from the rounds in which both were past their warm-up."""
+    later = [(t.samples._stage == WARMUP) | (t.samples._stage == STEADY) for t in (a, b)]
+    start = max(int(np.count_nonzero(t.samples._stage == WARMUP)) for t in (a, b))
+    end = min(int(np.count_nonzero(mask)) for mask in later)
+    rounds = slice(min(start, end - 1), end)
+    x, y = (t.samples._columns()[column][m][rounds] for t, m in zip((a, b), later, strict=True))
+    return x, y
+
+
+def comparison_of(
+    timings: Mapping[str, Timing],
+    *,
+    interleaved: bool,
+    outputs_agree: bool | None = None,
+    findings: Sequence[Finding] = (),
+    notes: Sequence[str] = (),
+) -> Comparison:
+    steady = {name: timing for name, timing in timings.items() if timing.steady is not None}
+    pairs = tuple(
+        Pair(a, b, ratios.paired_ratio(*_rounds(x, y, "total")) if interleaved else _apart(x, y))
+        for (a, x), (b, y) in combinations(steady.items(), 2)
+    )
+    best = _fastest(timings, pairs)
+    beaten = [b for b in steady if best and _ratio(pairs, best, b).is_faster]
+    wins = len(beaten) == len(timings) - 1 > 0 and outputs_agree is not False
+    theirs = [
+        dataclasses.replace(finding, message=f"[{shorten(name, 40)}] {finding.message}")
+        for name, timing in timings.items()
+        for finding in timing.findings
+        if finding.level == "warning"
+    ]
+    flips = (
+        _flips(best, beaten, timings, interleaved) if best and outputs_agree is not False else ()
+    )
+    return Comparison(
+        timings=dict(timings),
+        pairs=pairs,
+        winner=best if wins else None,
+        findings=(*findings, *flips, *theirs),
+        interleaved=interleaved,
+        ran_first=next(iter(timings)) if interleaved else None,
+        outputs_agree=outputs_agree,
+        notes=tuple(notes),
+    )
+
+
+def _apart(a: Timing, b: Timing) -> Ratio:
+    drift = ratios.usual_drift(a.waited_for + b.waited_for)
+    return ratios.separate_ratio(a._steady_times, b._steady_times, drift)
+
+
+def _flips(
+    best: str, beaten: Sequence[str], timings: Mapping[str, Timing], interleaved: bool
+) -> Iterator[Finding]:
+    """The careless timers that would have put a slower variant ahead of the fastest."""
+    a = timings[best]
+    for name in sorted(beaten, key=lambda name: timings[name].launch_time or math.inf):
+        b = timings[name]
+        if not (a.launch_time and b.launch_time and b._has("async")):
+            continue
+        unsynced = ratios.paired_ratio(*_rounds(b, a, "launch")) if interleaved else None
+        if unsynced.is_faster if unsynced else b.launch_time < a.launch_time:
+            yield Finding(
+                "ranking-flips",
+                "note",
+                f"A timer without sync would rank {name} ({duration(b.launch_time, 2)}) ahead of "
+                f"{best} ({duration(a.launch_time, 2)}), though its work ends later.",
+                "Compare synced times only.",
+            )
+            break
+    for name in beaten:
+        ours, theirs = _cost(a, False), _cost(timings[name], False)
+        opening = max(len(ours.opening), len(theirs.opening))
+        behind = float((ours.totals(opening) - theirs.totals(opening)).max())
+        calls = ratios.break_even(ours, theirs)
+        if behind >= FIRST_EXCESS and math.isfinite(calls):
+            shared = interleaved and best == next(iter(timings))
+            yield Finding(
+                "ranking-flips",
+                "note",
+                f"A timer that includes the first call would rank {name} ahead of {best} in any "
+                f"run of fewer than {count(calls, 'call')}, because {best} starts "
+                f"{duration(behind, 2)} behind.",
+                "Choose by how many calls your job makes."
+                + (" Part of that may be shared start-up: swap the order to see." * shared),
+            )
+            break

@@ -1,0 +1,68 @@
+"""Opening users' files: compressed or not, in the encodings that tools write, up to a limit."""
+
+from __future__ import annotations
+
+import codecs
+import gzip
+import json
+import os
+import zlib
+from pathlib import Path
+from typing import Any
+
+from gpunb._analysis.units import size
+
+# After decompression. A million samples take 60 MB, and a million trace events 300 MB.
+MOST_BYTES = 2_000_000_000
+
+
+class FileError(ValueError):
+    """A file cannot be read as what it was taken for. The message names the file and the cause."""
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    data = bytearray()
+    with Path(path).expanduser().open("rb") as file:
+        too_large = FileError(f"{path} holds more than {size(MOST_BYTES)}, the most gpunb reads.")
+        if os.fstat(file.fileno()).st_size > MOST_BYTES:
+            raise too_large
+        stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+        try:
+            while chunk := stream.read(2**24):
+                data += chunk
+                if len(data) > MOST_BYTES:
+                    raise too_large
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise FileError(f"{path} is a damaged or cut-off gzip file: {error}.") from None
+    text = _decoded(data)
+    if not text or text.isspace():
+        raise FileError(f"{path} is empty.")
+    if "\0" in text[:4096]:
+        raise FileError(f"{path} is a binary file; gpunb reads JSON and CSV.")
+    return text
+
+
+def _decoded(data: bytearray) -> str:
+    encoding = json.detect_encoding(bytes(data[:4]))  # knows every BOM, and UTF-16 without one
+    try:
+        return codecs.decode(data, encoding)
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def parse_json(text: str, path: str | os.PathLike[str]) -> Any:
+    try:
+        return json.loads(text, strict=False)  # torch has written raw tabs inside names
+    except json.JSONDecodeError as error:
+        cut = error.pos >= len(text.rstrip()) - 24 or error.msg.startswith("Unterminated")
+        state = "cut off" if cut and text.lstrip()[:1] in "{[" else "not valid JSON"
+        raise FileError(
+            f"{path} is {state}: {error.msg.removesuffix(' at')} at line {error.lineno}, "
+            f"column {error.colno}."
+        ) from None
+    except (RecursionError, ValueError) as error:
+        raise FileError(f"{path} is not readable JSON: {error}.") from None
+
+
+def read_json(path: str | os.PathLike[str]) -> Any:
+    return parse_json(read_text(path), path)

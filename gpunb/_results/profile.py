@@ -1,0 +1,178 @@
+"""What happened on the host and the device during one call, or in a saved trace."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from gpunb._analysis.spans import Span, covered, outermost
+from gpunb._analysis.units import count, duration, percent, size
+from gpunb._display import plots, sketches
+from gpunb._display.report import Fact, Report, Table, shorten
+from gpunb._results.base import Environment, Result, frame
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+SHOWN_KERNELS = 8
+SHOWN_PLACES = 8
+ON_DEVICE = ("kernel", "transfer")
+
+
+@dataclass(frozen=True)
+class Total:
+    """All the kernels, transfers or operators of one name."""
+
+    name: str
+    count: int
+    seconds: float | None
+    nbytes: int | None = None
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Profile(Result):
+    """Where torch ran on the CPU, its outermost operators stand as the kernels."""
+
+    name: str | None
+    devices: tuple[str, ...]
+    launches: int
+    kernel_time: float | None
+    kernels: tuple[Total, ...]
+    transfers: tuple[Total, ...]
+    operators: tuple[Total, ...]
+    duration: float | None
+    idle_share: float | None
+    peak_memory: int | None
+    timeline: tuple[Span, ...]
+    environment: Environment
+    notes: tuple[str, ...]
+
+    def to_frame(self) -> Any:
+        """One row per name of kernel, transfer and operator."""
+        groups = {"kernel": self.kernels, "transfer": self.transfers, "operator": self.operators}
+        rows = [(kind, *dataclasses.astuple(t)) for kind, totals in groups.items() for t in totals]
+        return frame(rows, columns=["kind", "name", "count", "seconds", "nbytes"])
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """The timeline, or the time per kernel when there is none."""
+        if self.duration and (rows := self._rows()):
+            return plots.timeline(plots.new_axes(ax, 1.0 + 0.4 * len(rows)), rows, self.duration)
+        whole = self.kernel_time or 1
+        parts = [(k.name, (k.seconds or 0) / whole) for k in self.kernels[:SHOWN_KERNELS]]
+        return plots.bars(plots.new_axes(ax), parts, "share of kernel time")
+
+    def _rows(self) -> list[tuple[str, list[tuple[float, float]]]]:
+        """The host at work, the host waiting, then each queue or stream."""
+        rows: dict[str, list[tuple[float, float]]] = {"host: working": [], "host: waiting": []}
+        waits = [(span.start, span.end) for span in self.timeline if span.kind == "wait"]
+        for span in self.timeline:
+            if span.kind in ON_DEVICE:
+                label = span.place + (" copies" if span.kind == "transfer" else "")
+                rows.setdefault(label, []).append((span.start, span.end))
+        host = [(s.start, s.end) for s in self.timeline if s.kind not in (*ON_DEVICE, "wait")]
+        rows["host: working"], rows["host: waiting"] = list(_outside(host, waits)), waits
+        return [row for row in rows.items() if row[1]][:SHOWN_PLACES]
+
+    def _report(self) -> Report:
+        on_host = bool(self.operators) and not any(
+            s.kind in ("kernel", "launch") for s in self.timeline
+        )
+        noun = ("operator", "operators") if on_host else ("launch", "launches")
+        rows = [
+            [shorten(k.name, 56), f"{k.count:,}"]
+            + ([duration(k.seconds), duration(k.seconds / k.count, 2)] if k.seconds else ["", ""])
+            + [percent(k.seconds / self.kernel_time) if k.seconds and self.kernel_time else ""]
+            for k in self.kernels[:SHOWN_KERNELS]
+        ]
+        header = ["operator" if on_host else "kernel", "count", "total", "each", "share"]
+        notes = list(self.notes)
+        if (more := len(self.kernels) - SHOWN_KERNELS) > 0:
+            notes.insert(0, f"{count(more, 'more name')} in `.to_frame()`.")
+        prefix = f"{shorten(self.name, 60)}: " if self.name else ""
+        busy = f", {duration(self.kernel_time)} in all" if self.kernel_time else ""
+        timeline = self._rows()
+        return Report(
+            f"{prefix}{count(self.launches, *noun)}{busy}",
+            f"on {', '.join(self.devices) or 'a device that the file does not name'}",
+            facts=list(self._facts(on_host)),
+            tables=[Table(header, rows, numeric=[1, 2, 3, 4])] if rows else [],
+            picture=sketches.timeline(timeline, self.duration)
+            if timeline and self.duration
+            else None,
+            notes=notes,
+        )
+
+    def _facts(self, on_host: bool) -> Iterator[Fact]:
+        if self.duration:
+            yield Fact("recorded", duration(self.duration), "recording slows the host a little")
+        if self.idle_share is not None:
+            label = "between operators" if on_host else "device idle"
+            yield Fact(label, percent(self.idle_share), "of the recorded time")
+        for t in self.transfers:
+            moved = size(t.nbytes) if t.nbytes is not None else ""
+            took = f" in {duration(t.seconds, 2)}" if t.seconds else ""
+            yield Fact(t.name, moved, count(t.count, "transfer") + took)
+        if self.peak_memory is not None:
+            yield Fact("peak memory", size(self.peak_memory))
+
+
+def _outside(
+    spans: Sequence[tuple[float, float]], holes: Sequence[tuple[float, float]]
+) -> Iterator[tuple[float, float]]:
+    """The stretches that lie in a span and in no hole."""
+    edges = [(t, 0, step) for pair in spans for t, step in zip(pair, (1, -1), strict=True)]
+    edges += [(t, 1, step) for pair in holes for t, step in zip(pair, (1, -1), strict=True)]
+    depth, since = [0, 0], 0.0
+    for time, which, step in sorted(edges):
+        if depth[0] > 0 and depth[1] <= 0 and time > since:
+            yield since, time
+        depth[which] += step
+        since = time
+
+
+def totals(spans: Iterable[Span], *, timed: bool = True) -> tuple[Total, ...]:
+    groups: dict[str, list[Span]] = {}
+    for span in spans:
+        groups.setdefault(span.name, []).append(span)
+    found = []
+    for name, own in groups.items():
+        sizes = [span.nbytes for span in own if span.nbytes is not None]
+        seconds = sum(span.end - span.start for span in own) if timed else None
+        found.append(Total(name, len(own), seconds, sum(sizes) if len(sizes) == len(own) else None))
+    return tuple(sorted(found, key=lambda total: (-(total.seconds or 0), -total.count)))
+
+
+def profile_of(spans: Sequence[Span], **fields: Any) -> Profile:
+    """Add up spans, whichever profiler they came from. `fields` gives the rest."""
+    origin = min((span.start for span in spans), default=0.0)
+    by_kind: dict[str, list[Span]] = {}
+    for span in spans:
+        moved = Span(
+            span.kind, span.place, span.name, span.start - origin, span.end - origin, span.nbytes
+        )
+        by_kind.setdefault(span.kind, []).append(moved)
+    operators, launches = by_kind.pop("operator", []), by_kind.get("launch", [])
+    outer = outermost(operators)
+    # Launches without kernels mean that the device's side was not recorded.
+    untimed = "kernel" not in by_kind and bool(launches)
+    kernels = by_kind.get("kernel") or launches or outer
+    timeline = sorted(
+        [*outer, *(s for own in by_kind.values() for s in own)], key=lambda s: s.start
+    )
+    length = max((span.end for span in timeline), default=0.0)
+    transfers = by_kind.get("transfer", [])
+    busy = covered((span.start, span.end) for span in (*kernels, *transfers))
+    copies = [span for span in by_kind.get("call", []) if span.nbytes is not None]
+    return Profile(
+        launches=len(kernels),
+        kernel_time=None if untimed or not kernels else sum(k.end - k.start for k in kernels),
+        kernels=totals(kernels, timed=not untimed),
+        transfers=totals(transfers) or totals(copies, timed=False),
+        operators=totals(operators),
+        duration=length or None,
+        idle_share=max(0.0, 1 - busy / length) if busy and length and not untimed else None,
+        timeline=tuple(timeline),
+        **fields,
+    )

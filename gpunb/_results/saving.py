@@ -1,0 +1,129 @@
+"""Results as versioned JSON. A result's fields are the format: see `docs/files.md`.
+
+A field added later needs a default, so that older files still open. Any other change to a
+field needs a new `VERSION` and a migration here.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+import math
+import os
+import types
+import typing
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from gpunb._results.files import FileError, read_json
+from gpunb._results.samples import Samples
+
+FORMAT = "gpunb"
+VERSION = 1
+
+
+def write_result(result: object, path: str | os.PathLike[str]) -> None:
+    """Write to a neighbouring file and rename it, so that a crash leaves the old file whole."""
+    document = {"format": FORMAT, "version": VERSION, "kind": type(result).__name__}
+    text = json.dumps(document | {"result": _encode(result)}, allow_nan=False)
+    target = Path(os.path.realpath(Path(path).expanduser()))
+    scratch = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with scratch.open("x", encoding="utf-8") as file:
+            file.write(text + "\n")
+            file.flush()
+            os.fsync(file.fileno())
+        if target.is_file():
+            scratch.chmod(target.stat().st_mode)
+        scratch.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, f"Cannot save: {error.strerror}", os.fspath(path)) from None
+    finally:
+        if scratch.exists():
+            scratch.unlink()
+
+
+def _encode(value: object) -> Any:
+    if isinstance(value, Samples):
+        return value._to_json()
+    if dataclasses.is_dataclass(value):
+        return {
+            field.name: _encode(getattr(value, field.name)) for field in dataclasses.fields(value)
+        }
+    if isinstance(value, dict):
+        return {key: _encode(item) for key, item in value.items()}
+    return [_encode(item) for item in value] if isinstance(value, tuple) else value
+
+
+def read_result(path: str | os.PathLike[str], kinds: Mapping[str, type]) -> Any:
+    document = read_json(path)
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        is_trace = isinstance(document, dict) and "traceEvents" in document
+        hint = " It looks like a profiler trace: use `read_trace`." if is_trace else ""
+        raise FileError(f"{path} is not a result saved by gpunb.{hint}")
+    version, kind = document.get("version"), document.get("kind")
+    if type(version) is not int or version < 1:
+        raise FileError(f"{path} is damaged: its format version is {version!r}.")
+    if version > VERSION:
+        raise FileError(
+            f"{path} has format version {version}, and this gpunb reads up to {VERSION}. "
+            "Upgrade gpunb to open it."
+        )
+    if not isinstance(kind, str) or kind not in kinds:
+        raise FileError(f"{path} holds a {kind!r}, which this gpunb does not know. Upgrade gpunb.")
+    try:
+        return _decode(document.get("result"), kinds[kind], "result")
+    except _Mismatch as mismatch:
+        raise FileError(f"{path} is damaged: {mismatch}.") from None
+
+
+class _Mismatch(Exception):
+    pass
+
+
+_hints = functools.cache(typing.get_type_hints)
+
+
+def _decode(value: Any, kind: Any, place: str) -> Any:
+    """Build a `kind` from JSON, checking each value against the field's annotation."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):
+        if type(value) in arguments and type(value) is not float:
+            return value
+        return _decode(value, float if float in arguments else arguments[0], place)
+    if origin is Literal and value in arguments:
+        return value
+    if origin is tuple and isinstance(value, list):
+        kinds = [arguments[0]] * len(value) if arguments[-1] is ... else arguments
+        if len(kinds) == len(value):
+            return tuple(_decode(v, kinds[i], f"{place}[{i}]") for i, v in enumerate(value))
+    if origin is dict and isinstance(value, dict):
+        return {
+            key: _decode(item, arguments[1], f"{place}[{key!r}]") for key, item in value.items()
+        }
+    try:
+        if kind is Samples:
+            return Samples._from_json(value)
+        if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
+            return kind(**_fields(value, kind, place))
+        if kind is float and type(value) in (int, float) and math.isfinite(value):
+            return float(value)
+    except (ValueError, OverflowError) as error:
+        raise _Mismatch(f"`{place}` {error}") from None
+    if kind is not float and type(value) is kind:
+        return value
+    raise _Mismatch(f"`{place}` cannot be {json.dumps(value)[:40]}")
+
+
+def _fields(value: dict[str, Any], kind: type, place: str) -> dict[str, Any]:
+    found = {}
+    for field in dataclasses.fields(kind):
+        if field.name in value:
+            hint = _hints(kind)[field.name]
+            found[field.name] = _decode(value[field.name], hint, f"{place}.{field.name}")
+        elif field.default is dataclasses.MISSING:
+            raise _Mismatch(f"`{place}.{field.name}` is missing")
+    return found

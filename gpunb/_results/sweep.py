@@ -1,0 +1,258 @@
+"""The result of comparing variants over a grid of parameters."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
+
+from gpunb._analysis.findings import Finding
+from gpunb._analysis.scaling import crossings, fit_line
+from gpunb._analysis.units import count, duration, estimate, percent, significant
+from gpunb._display import plots
+from gpunb._display.report import Report, Table, shorten
+from gpunb._results.base import Result, frame, where
+from gpunb._results.comparison import Comparison, timing_row
+from gpunb._results.timing import Timing
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Coordinate = str | int | float | bool | None
+MEASURED_COLUMNS = ("variant", "status", "error", *timing_row(None), "flops", "bytes_per_second")
+SHOWN_POINTS = 24
+# A line that misses a point by more than this does not describe the data.
+POOR_FIT = 0.35
+
+
+@dataclass(frozen=True)
+class Failure:
+    """`variant` is `None` when `make` itself failed."""
+
+    variant: str | None
+    out_of_memory: bool
+    message: str
+
+    @property
+    def status(self) -> str:
+        return "out of memory" if self.out_of_memory else "failed"
+
+
+@dataclass(frozen=True)
+class Point:
+    at: dict[str, Coordinate]
+    comparison: Comparison | None
+    failures: tuple[Failure, ...]
+    operations: float | None
+    nbytes: float | None
+
+    @property
+    def timings(self) -> dict[str, Timing]:
+        return self.comparison.timings if self.comparison else {}
+
+
+@dataclass(frozen=True)
+class Crossover:
+    """Near `at`, between the measured `low` and `high`, the faster variant changes."""
+
+    axis: str
+    at: float
+    low: float
+    high: float
+    faster_below: str
+    faster_above: str
+    given: dict[str, Coordinate]
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`time = fixed + per_item * size`. `error` is the line's worst relative miss."""
+
+    variant: str
+    fixed: float
+    per_item: float
+    error: float
+    given: dict[str, Coordinate]
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Sweep(Result):
+    """`complete` is false if the sweep was interrupted."""
+
+    axes: tuple[str, ...]
+    points: tuple[Point, ...]
+    complete: bool
+
+    def __post_init__(self) -> None:
+        if not self.axes or any(tuple(point.at) != self.axes for point in self.points):
+            raise ValueError("has a point that does not lie on its axes")
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """The first finding of each kind, with the point where it arose."""
+        found: dict[str, Finding] = {}
+        for point in self.points:
+            for finding in point.comparison.findings if point.comparison else ():
+                message = f"At {_label(point.at)}: {finding.message}"
+                found.setdefault(finding.code, dataclasses.replace(finding, message=message))
+        return tuple(
+            sorted(found.values(), key=lambda f: (f.code != "outputs-differ", f.level == "note"))
+        )
+
+    def crossovers(self, axis: str | None = None) -> list[Crossover]:
+        """Where along `axis` one variant overtakes another, for each setting of the other axes."""
+        axis, found = self._axis(axis, numeric=True), []
+        for given, points in self._lines(axis):
+            for a, b in combinations(self._variants(), 2):
+                ratios = [
+                    (p.at[axis], p.comparison.ratio(a, b))
+                    for p in points
+                    if p.comparison and p.comparison.outputs_agree is not False
+                    if _steady(p, a) and _steady(p, b)
+                ]
+                for c in crossings(*zip(*ratios, strict=True)) if ratios else ():
+                    order = (b, a) if c.numerator_faster_above else (a, b)
+                    found.append(Crossover(axis, c.at, c.low, c.high, *order, given))
+        return found
+
+    def fit(self, axis: str | None = None) -> list[Fit]:
+        """Each variant's fixed cost and its cost per unit of `axis`."""
+        axis, found = self._axis(axis, numeric=True), []
+        for given, points in self._lines(axis):
+            for name in self._variants():
+                known = [(p.at[axis], steady) for p in points if (steady := _steady(p, name))]
+                if known and (line := fit_line(*zip(*known, strict=True))):
+                    found.append(Fit(name, line.fixed, line.per_item, line.error, given))
+        return found
+
+    def to_frame(self) -> Any:
+        """One row per point and variant, failed ones included."""
+        rows = []
+        for p in self.points:
+            for name, timing in p.timings.items():
+                rates = {"flops": p.operations, "bytes_per_second": p.nbytes}
+                row = {k: n / timing.steady for k, n in rates.items() if n and timing.steady}
+                rows.append({**p.at, "variant": name, "status": "ok", **timing_row(timing), **row})
+            rows += [
+                {**p.at, "variant": f.variant, "status": f.status, "error": f.message}
+                for f in p.failures
+            ]
+        rated = {key for row in rows for key in row}
+        columns = [c for c in MEASURED_COLUMNS if c in rated or c not in MEASURED_COLUMNS[-2:]]
+        return frame(rows, columns=[*self.axes, *columns])
+
+    def plot(self, ax: Axes | None = None, *, axis: str | None = None) -> Axes:
+        """Steady times along `axis`, with their intervals and the crossovers."""
+        axis = self._axis(axis, numeric=False)
+        numeric = self._is_numeric(axis)
+        series: dict[str, list[Any]] = {}
+        for given, points in self._lines(axis):
+            for p in sorted(points, key=lambda p: p.at[axis]) if numeric else points:  # type: ignore[arg-type, return-value]
+                x = p.at[axis] if numeric else str(p.at[axis])
+                for name, t in p.timings.items():
+                    if t.steady:
+                        label = f"{name}, {_label(given)}" if given else name
+                        bounds = t.interval or (t.steady, t.steady)
+                        series.setdefault(label, []).append((x, t.steady, *bounds))
+        marks = [c.at for c in self.crossovers(axis)] if numeric else []
+        return plots.curves(plots.new_axes(ax, 3.6), axis, series, marks)
+
+    def _variants(self) -> list[str]:
+        names = ([*p.timings, *(f.variant for f in p.failures if f.variant)] for p in self.points)
+        return list(dict.fromkeys(name for some in names for name in some))
+
+    def _is_numeric(self, axis: str) -> bool:
+        return all(type(point.at[axis]) in (int, float) for point in self.points)
+
+    def _axis(self, axis: str | None, *, numeric: bool) -> str:
+        """The axis asked for, or else the numeric one with the most values."""
+        if axis is None:
+            axis = max(
+                self.axes, key=lambda a: (self._is_numeric(a), len({p.at[a] for p in self.points}))
+            )
+        if axis not in self.axes:
+            raise KeyError(f"No axis is called {axis!r}; there are {list(self.axes)}.")
+        if numeric and not self._is_numeric(axis):
+            raise ValueError(f"The values of the axis {axis!r} are not numbers.")
+        return axis
+
+    def _lines(self, axis: str) -> Iterator[tuple[dict[str, Coordinate], list[Point]]]:
+        lines: dict[tuple[tuple[str, Coordinate], ...], list[Point]] = {}
+        for point in self.points:
+            others = tuple(item for item in point.at.items() if item[0] != axis)
+            lines.setdefault(others, []).append(point)
+        return ((dict(others), points) for others, points in lines.items())
+
+    def _report(self) -> Report:
+        variants, axis = self._variants(), self._axis(None, numeric=False)
+        header = [*self.axes, *(shorten(name, 30) for name in variants)]
+        rows = [
+            [*(_number(value) for value in p.at.values()), *(_cell(p, name) for name in variants)]
+            + [shorten((p.comparison and p.comparison.winner) or "none", 30)] * (len(variants) > 1)
+            for p in self.points[:SHOWN_POINTS]
+        ]
+        tables = [Table(header + ["winner"] * (len(variants) > 1), rows, range(len(header)))]
+        notes = []
+        if len(self.points) > SHOWN_POINTS:
+            notes.append(f"{len(self.points) - SHOWN_POINTS} more points are in `.to_frame()`.")
+        if self._is_numeric(axis):
+            notes += map(_crossover_note, self.crossovers(axis)[:6])
+            if fits := [_fit_row(fit) for fit in self.fit(axis)[:12]]:
+                tables.append(
+                    Table(["fitted line", "fixed cost", f"per unit of {axis}", ""], fits, [1, 2])
+                )
+        failed = [(p, f) for p in self.points for f in p.failures]
+        notes += [
+            f"At {_label(p.at)}, {f.variant or 'make'}: {shorten(f.message, 160)}"
+            for p, f in failed[:3]
+        ]
+        places = {
+            where(t.waited_for, t.environment) for p in self.points for t in p.timings.values()
+        }
+        if places:
+            notes.append(f"Ran on {' and '.join(sorted(places))}.")
+        state = "" if self.complete else ", then interrupted"
+        detail = f"{count(len(self.points), 'point')}{state}; steady time per call"
+        headline = f"Sweep over {' and '.join(self.axes)}"
+        return Report(headline, detail, tables=tables, findings=self.findings, notes=notes)
+
+
+def _steady(point: Point, name: str) -> float | None:
+    return point.timings[name].steady if name in point.timings else None
+
+
+def _number(value: Coordinate) -> str:
+    return f"{value:,}" if type(value) is int else shorten(str(value), 30)
+
+
+def _label(at: dict[str, Coordinate]) -> str:
+    return ", ".join(f"{axis} = {_number(value)}" for axis, value in at.items())
+
+
+def _cell(point: Point, name: str) -> str:
+    if not (steady := _steady(point, name)):
+        return next((f.status for f in point.failures if f.variant in (name, None)), "")
+    amounts = (("GFLOP/s", point.operations), ("GB/s", point.nbytes))
+    rates = ", ".join(f"{significant(n / steady / 1e9, 2)} {unit}" for unit, n in amounts if n)
+    return estimate(steady, point.timings[name].interval)[0] + (f" ({rates})" if rates else "")
+
+
+def _crossover_note(c: Crossover) -> str:
+    given = f"With {_label(c.given)}, " if c.given else ""
+    return (
+        f"{given}{c.faster_above} overtakes {c.faster_below} near {c.axis} = {significant(c.at, 2)} "
+        f"(between {_number(c.low)} and {_number(c.high)})."
+    )
+
+
+def _fit_row(fit: Fit) -> list[str]:
+    name = shorten(f"{fit.variant}, {_label(fit.given)}" if fit.given else fit.variant, 48)
+    quality = "not a line: off by" if fit.error > POOR_FIT else "within"
+    return [
+        name,
+        duration(fit.fixed, 2),
+        duration(fit.per_item, 2),
+        f"{quality} {percent(fit.error)}",
+    ]

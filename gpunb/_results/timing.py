@@ -1,0 +1,314 @@
+"""The result of timing one piece of code."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpunb._analysis.evidence import Compile, Evidence
+from gpunb._analysis.findings import Finding, findings_of
+from gpunb._analysis.intervals import Floats
+from gpunb._analysis.series import shape_of
+from gpunb._analysis.units import count, duration, estimate, factor
+from gpunb._display import plots, sketches
+from gpunb._display.report import Fact, Report, shorten
+from gpunb._results.base import Environment, Result, frame
+from gpunb._results.profile import Profile
+from gpunb._results.samples import (
+    CUT_SHORT,
+    EPOCH_START,
+    FIRST,
+    PIPELINED,
+    PROBE,
+    STAGES,
+    STEADY,
+    WARMUP,
+    Samples,
+)
+from gpunb._results.versions import Versions
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True)
+class Process:
+    """One new process of a `--fresh` run. The first starts with empty compile caches."""
+
+    startup: float
+    first: float
+    compile_time: float | None
+    compile_cached: bool | None
+    steady: float | None
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Timing(Result):
+    """Times are seconds, and a figure that cannot be known is `None`.
+
+    `docs/reference.md` defines each field.
+    """
+
+    name: str | None
+    first: float
+    calls: int
+    warmup_calls: int
+    steady: float | None
+    interval: tuple[float, float] | None
+    samples: Samples
+    findings: tuple[Finding, ...]
+    environment: Environment
+    unit: str = "call"
+    compile_time: float | None = None
+    compile_cached: bool | None = None
+    compiles: tuple[Compile, ...] = ()
+    startup: float | None = None
+    processes: tuple[Process, ...] = ()
+    launch_time: float | None = None
+    pipelined: float | None = None
+    device_time: float | None = None
+    launches: int | None = None
+    waited_for: tuple[str, ...] = ()
+    cache_flushed: bool = False
+    notes: tuple[str, ...] = ()
+    profile: Profile | None = None
+    versions: Versions | None = None
+
+    @property
+    def mean(self) -> float | None:
+        """The mean steady call. Unlike the median it counts stalls, so use it for totals."""
+        steady = self.samples._stage == STEADY
+        if not steady.any():
+            return None
+        return float(np.average(self.samples._total[steady], weights=self.samples._calls[steady]))
+
+    def percentile(self, q: float) -> float | None:
+        """The time that `q` percent of the steady samples stay under."""
+        if not 0 <= q <= 100:
+            raise ValueError(f"A percentile lies between 0 and 100, not at {q}.")
+        times = self._steady_times
+        return float(np.percentile(times, q)) if len(times) else None
+
+    @property
+    def cached_first(self) -> float | None:
+        """With `--fresh`, the first call of a new process that finds the compile caches filled."""
+        later = [process.first for process in self.processes[1:]]
+        return float(np.median(later)) if later else None
+
+    @property
+    def _steady_times(self) -> Floats:
+        return self.samples._total[self.samples._stage == STEADY]
+
+    def _has(self, code: str) -> bool:
+        return any(finding.code == code for finding in self.findings)
+
+    def to_frame(self) -> Any:
+        """One row per sample. `call` is the number of its first call."""
+        columns = self.samples._columns()
+        stage = np.array(STAGES, dtype=object)[columns["stage"]]
+        return frame({"call": self._call_numbers(), **columns, "stage": stage})
+
+    def _call_numbers(self) -> Any:
+        return np.cumsum(self.samples._calls) - self.samples._calls + 1
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """The calls in order."""
+        stage = self.samples._stage
+        labels = {"first": FIRST, "warm-up": WARMUP, "steady": STEADY, "epoch start": EPOCH_START}
+        launch = np.where(stage <= STEADY, self.samples._launch, np.nan)
+        return plots.calls(
+            plots.new_axes(ax),
+            self._call_numbers(),
+            self.samples._total,
+            {label: stage == code for label, code in labels.items()},
+            self.steady,
+            launch if self._has("async") else None,
+            self.unit,
+        )
+
+    def _report(self) -> Report:
+        prefix = f"{shorten(self.name, 60)}: " if self.name else ""
+        if self.steady is None:
+            headline, detail = (
+                f"{prefix}{duration(self.first)}",
+                f"one {self.unit}, no steady state",
+            )
+        else:
+            value, interval = estimate(self.steady, self.interval)
+            state = "last stretch only" if self._has("no-steady-state") else "steady median"
+            headline = f"{prefix}{value} per {self.unit}"
+            detail = f"{state}, 95% interval {interval}" if interval else "from a single sample"
+        stage = self.samples._stage
+        times = self.samples._total[stage <= STEADY]
+        warmup = int(np.count_nonzero(stage == WARMUP))
+        return Report(
+            headline,
+            detail,
+            facts=list(self._facts()),
+            picture=sketches.calls_in_order(times, warmup, self.steady, self.unit),
+            findings=self.findings,
+            notes=self.notes,
+            sections=[
+                *(
+                    [self.versions._report()]
+                    if self.versions and len(self.versions.runs) > 1
+                    else []
+                ),
+                *([self.profile._report()] if self.profile else []),
+            ],
+        )
+
+    def _facts(self) -> Iterator[Fact]:
+        yield from self._opening_facts()
+        typical = self.steady or self.first
+        if self.waited_for and self.launch_time:
+            ratio = typical / self.launch_time
+            verdict = f"{factor(ratio)} too fast" if self._has("async") else "about the same"
+            verdict = "the rest is waiting" if ratio > 1.15 and not self._has("async") else verdict
+            yield Fact(
+                "without sync",
+                duration(self.launch_time, 2),
+                f"what a plain timer reads: {verdict}",
+            )
+        if self.waited_for and self.pipelined:
+            yield Fact("pipelined", duration(self.pipelined, 2), "per call, queued back to back")
+        if self.device_time:
+            yield Fact(
+                "device clock", duration(self.device_time, 2), "from the work's start to its end"
+            )
+        if (mean := self.mean) and len(times := self._steady_times) >= 20:
+            tails = (5, 95, 99) if len(times) >= 200 else (5, 95)
+            spread = zip(tails, np.percentile(times, tails), strict=True)
+            yield Fact(
+                "mean", duration(mean, 2), ", ".join(f"p{q} {duration(t, 2)}" for q, t in spread)
+            )
+        yield Fact("ran", count(self.calls, "time"), self._calls_by_stage())
+        if self.waited_for:
+            yield Fact("waited for", "", ", ".join(self.waited_for))
+        elif "cpu" in self.environment:
+            yield Fact(
+                "waited for", "nothing", f"it ran on the host (CPU: {self.environment['cpu']})"
+            )
+
+    def _opening_facts(self) -> Iterator[Fact]:
+        if self.startup is not None:
+            yield Fact("start-up", duration(self.startup, 2), "imports, device start and set-up")
+        compiling = _compiling(self.compile_time, self.compile_cached)
+        if not self.processes:
+            yield Fact(f"first {self.unit}", duration(self.first), compiling)
+            return
+        yield Fact("first call, cold", duration(self.first), compiling or "compile caches empty")
+        if cached := self.cached_first:
+            second = self.processes[1]
+            compiling = _compiling(second.compile_time, second.compile_cached)
+            yield Fact("first call, cached", duration(cached), compiling or "compile caches filled")
+        if len(steady := [p.steady for p in self.processes if p.steady]) > 1:
+            spread = f"steady from {duration(min(steady))} to {duration(max(steady))}"
+            yield Fact("processes", str(len(self.processes)), spread)
+
+    def _calls_by_stage(self) -> str:
+        calls = np.bincount(self.samples._stage, self.samples._calls, len(STAGES))
+        parts = {
+            "warm-up": calls[WARMUP],
+            "steady": calls[STEADY],
+            "starting an epoch": calls[EPOCH_START],
+            "cut short": calls[CUT_SHORT],
+            "for other figures": calls[PIPELINED] + calls[PROBE],
+        }
+        listed = ["1 first", *(f"{n:,.0f} {what}" for what, n in parts.items() if n)]
+        batch = int(self.samples._calls[self.samples._stage == STEADY].max(initial=1))
+        batched = f"; timed in batches of up to {batch:,}" if batch > 1 else ""
+        flushed = "; cache flushed before each" if self.cache_flushed else ""
+        return ", ".join(listed) + batched + flushed + ("; first process" if self.processes else "")
+
+
+def _compiling(seconds: float | None, cached: bool | None) -> str:
+    if seconds is None:
+        return ""
+    how = {True: "found in a cache", False: "a fresh compile", None: "cache use unknown"}[cached]
+    return f"{duration(seconds, 2)} of it compiling ({how})"
+
+
+def split_stages(samples: Samples) -> tuple[Samples, Evidence]:
+    """Find the warm-up among the samples marked steady, and mark it."""
+    candidates = samples._stage == STEADY
+    later = samples._total[candidates]
+    shape = shape_of(later)
+    stage = samples._stage.copy()
+    if shape.start:
+        stage[np.flatnonzero(candidates)[: shape.start]] = WARMUP
+    staged = Samples(**samples._columns() | {"stage": stage})
+    return staged, Evidence(float(samples._total[0]), later, shape)
+
+
+def timing_of(samples: Samples, evidence: Evidence, **fields: Any) -> Timing:
+    """Derive what follows from staged samples and evidence. `fields` gives the rest."""
+    steady = samples._stage == STEADY
+    opening = int(np.argmax(steady)) if steady.any() else len(samples)
+    first = [c for c in evidence.compiles if c.call == 1]
+    caches = {c.cached for c in first}
+    derived = {
+        "first": evidence.first,
+        "calls": int(samples._calls.sum()),
+        "warmup_calls": int(samples._calls[:opening].sum()),
+        "steady": evidence.shape.steady,
+        "interval": evidence.shape.interval,
+        "samples": samples,
+        "findings": findings_of(evidence),
+        "unit": evidence.noun,
+        "compile_time": sum(c.seconds for c in first) or None,
+        "compile_cached": False if False in caches else True if caches == {True} else None,
+        "compiles": evidence.compiles,
+        "launch_time": samples._median("launch", STEADY if steady.any() else FIRST),
+        "pipelined": samples._median("total", PIPELINED),
+        "launches": evidence.launches.count if evidence.launches else None,
+    }
+    return Timing(**derived | fields)
+
+
+def analyze(seconds: ArrayLike, *, name: str | None = None, startup: float | None = None) -> Timing:
+    """Analyse per-call times that were taken elsewhere, given in order from the first call.
+
+    Nothing is known about syncing, so there is no launch time and no finding about it.
+    `startup` is what the process paid before its first call.
+    """
+    times = _checked(seconds)
+    if startup is not None and not 0 <= startup < np.inf:
+        raise ValueError(f"`startup` is a time in seconds, and cannot be {startup}.")
+    stage = np.full(len(times), STEADY, np.uint8)
+    stage[0] = FIRST
+    timing = timing_of(*split_stages(Samples(stage, times)), name=None, environment={})
+    return dataclasses.replace(
+        timing,
+        name=None if name is None else str(name),
+        startup=None if startup is None else float(startup),
+        notes=("These times were taken elsewhere; whether they were synced is not known.",),
+    )
+
+
+def _checked(seconds: Any) -> Floats:
+    given = np.asarray(list(seconds) if isinstance(seconds, Iterator) else seconds)
+    if given.dtype.kind == "m":
+        given = given / np.timedelta64(1, "s")
+    if given.ndim != 1:
+        raise ValueError(
+            f"Give one time per call, as a flat sequence; this has shape {given.shape}."
+        )
+    if len(given) == 0:
+        raise ValueError("There are no times to analyse.")
+    if given.dtype.kind not in "iufO":
+        raise ValueError(f"Times must be numbers of seconds, not {given[0].item()!r}.")
+    try:
+        times = given.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"Times must be numbers of seconds: {error}.") from None
+    if len(bad := np.flatnonzero(~(np.isfinite(times) & (times >= 0)))):
+        raise ValueError(
+            f"Call {bad[0] + 1} has the time {given[bad[0]]}, which is not a duration."
+        )
+    return times
