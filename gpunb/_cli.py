@@ -86,6 +86,6 @@ def _lab(folder: Path | None, extra: list[str]) -> int:
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     environment = {**os.environ, "PATH": path}
     sys.stdout.flush()
-    if sys.platform == "win32":
-        return subprocess.call(command, env=environment)
-    os.execve(sys.executable, command, environment)
+    if sys.platform != "win32":  # so that Ctrl-C and signals reach JupyterLab itself
+        os.execve(sys.executable, command, environment)
+    return subprocess.call(command, env=environment)

@@ -83,7 +83,7 @@ class Cost:
         """The total after each of the first `calls` calls."""
         times = np.full(calls, self.steady)
         times[: len(self.opening)] = self.opening[:calls]
-        return self.before + np.cumsum(times)
+        return np.asarray(self.before + np.cumsum(times))
 
 
 def break_even(a: Cost, b: Cost) -> float:
@@ -94,7 +94,7 @@ def break_even(a: Cost, b: Cost) -> float:
     if gain < 0 or (gain == 0 and behind[-1] >= 0):
         return math.inf
     if behind[-1] >= 0:
-        return known + math.floor(behind[-1] / gain) + 1
+        return known + math.floor(float(behind[-1]) / gain) + 1
     trailing = np.flatnonzero(behind >= 0)
     return int(trailing[-1]) + 2 if len(trailing) else 1
 

@@ -11,7 +11,10 @@ from gpunb._backends.base import Backend, Device, Lane
 from gpunb._backends.listing import list_devices
 
 _SPELLINGS = {
-    "host": "cpu", "hip": "rocm", "metal": "mps", "xla": "jax",
+    "host": "cpu",
+    "hip": "rocm",
+    "metal": "mps",
+    "xla": "jax",
     **dict.fromkeys(("cl", "ocl", "pyopencl"), "opencl"),
     **dict.fromkeys(("dpctl", "dpnp", "oneapi", "level_zero"), "sycl"),
 }

@@ -104,7 +104,7 @@ def _describe(cl: Any, device: Any) -> Device:
     position = siblings.index(device) if device in siblings else 0  # else a sub-device
     name = f"opencl:{cl.get_platforms().index(platform)}" + (f".{position}" if position else "")
     kinds: dict[int, Kind] = {cl.device_type.CPU: "CPU", cl.device_type.GPU: "GPU"}
-    kind = next((kind for bit, kind in kinds.items() if device.type & bit), "accelerator")
+    kind: Kind = next((k for bit, k in kinds.items() if device.type & bit), "accelerator")
     vendor = platform.name.strip().replace("Portable Computing Language", "PoCL")
     model = device.name.strip().removeprefix("pthread-")
     return Device(name, "opencl", kind, f"{model}, {vendor}")

@@ -198,11 +198,12 @@ class Torch(Backend):
 
         hooks.callback(record_used)
         activity.on_return.append(lambda: [n for n in self.lanes(()) if n.key not in before])
+        kinds = {lane.device.name.partition(":")[0] for lane in lanes}
         if activity.depth == Depth.OPERATORS:
-            watch_syncs(torch, {lane.key.partition(":")[0] for lane in lanes}, activity, hooks)
+            watch_syncs(torch, kinds, activity, hooks)
             count_operators(torch, activity, hooks)
         elif activity.depth == Depth.PROFILE:
-            record_trace(torch, {lane.key.partition(":")[0] for lane in lanes}, activity, hooks)
+            record_trace(torch, kinds, activity, hooks)
 
     def listen(self, log: CompileLog, hooks: ExitStack) -> None:
         seen = _dynamo_totals()

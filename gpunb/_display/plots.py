@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,9 +35,8 @@ def axes_pair(ax: Axes | None) -> tuple[Axes, Axes | None]:
         return new_axes(ax), None
     import matplotlib.pyplot as plt
 
-    wide, narrow = plt.subplots(1, 2, figsize=(10, 3.3), width_ratios=[3, 2], layout="constrained")[
-        1
-    ]
+    figure = plt.figure(figsize=(10, 3.3), layout="constrained")
+    wide, narrow = figure.subplots(1, 2, width_ratios=[3, 2])
     return new_axes(wide), new_axes(narrow)
 
 
@@ -73,7 +73,7 @@ def _thinned(times: Floats) -> Any:
     if len(times) <= MOST_POINTS:
         return np.arange(len(times))
     edges = np.linspace(0, len(times), MOST_POINTS // 2 + 1).astype(int)
-    slowest = [a + int(np.argmax(times[a:b])) for a, b in zip(edges, edges[1:], strict=False)]
+    slowest = [a + int(np.argmax(times[a:b])) for a, b in pairwise(edges)]
     return np.union1d(edges[:-1], slowest)
 
 

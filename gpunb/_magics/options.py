@@ -101,7 +101,7 @@ def objects(value: str, scope: Scope, *, or_names: bool = False) -> list[Any]:
 
     It is called after the set-up, which may define them.
     """
-    found = []
+    found: list[Any] = []
     for word in [value] if _WHOLE.fullmatch(value) else value.split(","):
         word, whole = word.strip(), _WHOLE.fullmatch(word.strip())
         is_code = re.fullmatch(r"(\w+)([.\[].*)?", word)

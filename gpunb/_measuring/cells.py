@@ -31,13 +31,13 @@ def cell_function(
             raise AwaitInCell
         return FunctionType(code, namespace)
 
-    *leading, last = tree.body or [None]
+    *leading, last = tree.body or [ast.Pass()]
     if not isinstance(last, ast.Expr):
         return function(tree, "exec")
     _cell_value = function(ast.Expression(last.value), "eval")
     if not leading:
         return _cell_value
-    _cell_body = function(ast.Module(leading, []), "exec")  # type: ignore[arg-type]
+    _cell_body = function(ast.Module(leading, []), "exec")
 
     def cell() -> object:
         __tracebackhide__ = True

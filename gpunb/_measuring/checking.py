@@ -35,14 +35,13 @@ class Outcome:
 
 
 class Checker:
-    def __init__(self, names: Sequence[str], check: Check, outputs: object) -> None:
+    def __init__(self, names: Sequence[str], check: Check, outputs: Any) -> None:
         if not isinstance(check, bool) and not callable(check):
             raise TypeError(f"`check` is True, False or a function of two outputs, not {check!r}.")
         self._check = check
         per_variant = isinstance(outputs, Mapping) and set(outputs) == set(names)
         self._buffers = {
-            name: _buffers(outputs[name] if per_variant else outputs)
-            for name in names  # type: ignore[index]
+            name: _buffers(outputs[name] if per_variant else outputs) for name in names
         }
         self._first: dict[str, Output] = {}
         self._second: dict[str, Output] = {}

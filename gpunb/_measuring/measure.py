@@ -143,7 +143,7 @@ def explain(error: BaseException, subject: Subject | None, partial: Any) -> None
     if subject is None or not isinstance(error, Exception) or not subject.runner.failure:
         return
     runner = subject.runner
-    note = runner.failure + (f" in {subject.name!r}" if subject.name else "")
+    note = f"{runner.failure} in {subject.name!r}" if subject.name else str(runner.failure)
     if runner.calls and runner.each is None:
         note += (
             f", after {runner.calls:,} that worked. If the code uses up or changes its input, "

@@ -119,12 +119,14 @@ class Recorder:
         ):
             stage = PROBE
             self._start_watching(Depth.OPERATORS)
-        elif number % CONTROL_EVERY == 0 and stage == STEADY and self._phases_wait:
-            if self.waiter.active and self.step.children:
-                stage, self._phases_wait = PROBE, False
+        elif number % CONTROL_EVERY == 0 and stage == STEADY and self._can_control():
+            stage, self._phases_wait = PROBE, False
         self._stage, self._parent, self._in_body = stage, self.data, False
         self._waited = self._in_phases = 0.0
         self._began = clock.now()
+
+    def _can_control(self) -> bool:
+        return self._phases_wait and bool(self.waiter.active and self.step.children)
 
     def begin_body(self) -> None:
         if self._phases_wait:

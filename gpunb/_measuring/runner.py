@@ -251,7 +251,7 @@ class Runner:
     def later(self) -> Floats:
         """The times of the samples so far that may be steady."""
         table = self._table()
-        return table[table[:, _STAGE] == STEADY, _TOTAL]
+        return np.asarray(table[table[:, _STAGE] == STEADY, _TOTAL])
 
     def start_over(self) -> None:
         """Count the samples so far as warm-up."""

@@ -109,12 +109,9 @@ class LoopTiming(Result):
         """What a typical epoch pays at its start and its end. The first counts only if alone."""
         typical = self.epochs[1:] or self.epochs
         starts = [epoch.start for epoch in typical if epoch.start is not None]
-        ends = [e.end for e in typical if e.end is not None] or [
-            e.end for e in self.epochs if e.end
-        ]
-        return float(np.median(starts)) if starts else None, float(
-            np.median(ends)
-        ) if ends else None
+        ends = [e.end for e in typical if e.end] or [e.end for e in self.epochs if e.end]
+        start, end = (float(np.median(times)) if times else None for times in (starts, ends))
+        return start, end
 
     def to_frame(self) -> Any:
         """One row per step, with a column of seconds for each entry of `timings`."""

@@ -113,7 +113,7 @@ def _kernels(
 
 
 def _number(cell: str, line: int, column: str, separator: str, whole: bool) -> float:
-    """Counts and nanoseconds are whole, so `1.234` there is a thousand. Elsewhere it may be either."""
+    """In counts and nanoseconds, which are whole, `1.234` is a thousand. Elsewhere it is open."""
     if whole and _GROUPED.fullmatch(cell):
         return float(re.sub(r"\D", "", cell))
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell) and separator != " ":

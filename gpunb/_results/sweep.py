@@ -242,8 +242,8 @@ def _cell(point: Point, name: str) -> str:
 def _crossover_note(c: Crossover) -> str:
     given = f"With {_label(c.given)}, " if c.given else ""
     return (
-        f"{given}{c.faster_above} overtakes {c.faster_below} near {c.axis} = {significant(c.at, 2)} "
-        f"(between {_number(c.low)} and {_number(c.high)})."
+        f"{given}{c.faster_above} overtakes {c.faster_below} "
+        f"near {c.axis} = {significant(c.at, 2)} (between {_number(c.low)} and {_number(c.high)})."
     )
 
 

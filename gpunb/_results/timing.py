@@ -102,7 +102,7 @@ class Timing(Result):
 
     @property
     def _steady_times(self) -> Floats:
-        return self.samples._total[self.samples._stage == STEADY]
+        return np.asarray(self.samples._total[self.samples._stage == STEADY])
 
     def _has(self, code: str) -> bool:
         return any(finding.code == code for finding in self.findings)
@@ -252,7 +252,7 @@ def timing_of(samples: Samples, evidence: Evidence, **fields: Any) -> Timing:
     opening = int(np.argmax(steady)) if steady.any() else len(samples)
     first = [c for c in evidence.compiles if c.call == 1]
     caches = {c.cached for c in first}
-    derived = {
+    derived: dict[str, Any] = {
         "first": evidence.first,
         "calls": int(samples._calls.sum()),
         "warmup_calls": int(samples._calls[:opening].sum()),
