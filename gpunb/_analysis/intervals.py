@@ -41,15 +41,22 @@ def median_interval(values: Floats, level: Level = 95) -> tuple[float, float] | 
     below = (values < middle).astype(np.float32)
     below[values == middle] = 0.5
     half = _NORMAL[level] * 0.5 / math.sqrt(n) + 0.5 / n
+    farthest = [np.quantile(values, [0.5 - half, 0.5 + half])] if half < 0.5 else [values]
     for batches in BATCH_COUNTS:
         if n >= 3 * batches:
+            levels = np.array([np.median(batch) for batch in np.array_split(values, batches)])
+            multiple = _T[level][batches - 1] / math.sqrt(batches)
+            farthest.append(np.array(_from_spread(levels, middle, multiple)))
             shares = [batch.mean(dtype=np.float64) for batch in np.array_split(below, batches)]
             error = float(np.std(shares, ddof=1)) / math.sqrt(batches)
             half = max(half, _T[level][batches - 1] * error)
     # Past these quantiles a lone stall would set the bound, and say nothing about the median.
     half = min(half, 0.475 if level == 95 else 0.495)
     low, high = np.quantile(values, [0.5 - half, 0.5 + half])
-    return float(low), float(high)
+    # When the level shifts, whole batches lie on one side, and those quantiles run into the
+    # tails. The batches' own medians then show how far the level can be.
+    limits = np.concatenate(farthest)
+    return float(max(low, limits.min())), float(min(high, limits.max()))
 
 
 def _from_spread(values: Floats, middle: float, multiple: float) -> tuple[float, float]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from itertools import compress
@@ -84,13 +85,26 @@ def listen(log: CompileLog, hooks: ExitStack) -> None:
 
 def _attach(hooks: ExitStack, attach: Callable[[Backend], None]) -> None:
     """Attach to each runtime now, or as soon as the timed code imports it."""
+
+    def carefully(backend: Backend) -> None:
+        try:
+            attach(backend)
+        except (AttributeError, ImportError, KeyError, TypeError) as error:
+            # Hooks reach into a runtime's insides, which a release may rearrange. Waits do not.
+            warnings.warn(
+                f"gpunb cannot watch this release of {backend.module_name} ({error!r}). It still "
+                "waits for its devices, but may miss launches, inner waits and compiles.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+
     later = {}
     for backend in BACKENDS:
         if backend.loaded():
-            attach(backend)
+            carefully(backend)
         else:
             later[backend.module_name] = backend
-    when_imported(hooks, later, lambda name: attach(later[name]))
+    when_imported(hooks, later, lambda name: carefully(later[name]))
 
 
 def environment(lanes: Iterable[Lane]) -> dict[str, Setting]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-import os
+import re
 import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,6 +16,7 @@ import numpy as np
 
 from gpunb._analysis.evidence import LaunchCost
 from gpunb._analysis.outputs import Values
+from gpunb._backends import pocl
 from gpunb._backends.base import (
     FLUSH_BYTES,
     Activity,
@@ -105,8 +107,9 @@ def _describe(cl: Any, device: Any) -> Device:
     name = f"opencl:{cl.get_platforms().index(platform)}" + (f".{position}" if position else "")
     kinds: dict[int, Kind] = {cl.device_type.CPU: "CPU", cl.device_type.GPU: "GPU"}
     kind: Kind = next((k for bit, k in kinds.items() if device.type & bit), "accelerator")
-    vendor = platform.name.strip().replace("Portable Computing Language", "PoCL")
-    model = device.name.strip().removeprefix("pthread-")
+    vendor, model = platform.name.strip(), device.name.strip()
+    if pocl.is_pocl(platform):  # it calls a CPU pthread-skylake-avx512-AMD EPYC
+        vendor, model = f"PoCL {pocl.version(platform)}", re.sub(r"^([a-z0-9_]+-)+", "", model)
     return Device(name, "opencl", kind, f"{model}, {vendor}")
 
 
@@ -123,9 +126,11 @@ class OpenCL(Backend):
         with suppress(cl.Error):  # no platform at all is an error, and so is an empty one
             for platform in cl.get_platforms():
                 with suppress(cl.Error):
-                    found += [_describe(cl, device) for device in platform.get_devices()]
+                    own = [_describe(cl, device) for device in platform.get_devices()]
+                    reason, cure = pocl.trouble(platform) or (None, None)
+                    found += [dataclasses.replace(d, reason=reason, cure=cure) for d in own]
         missing = Device("opencl", self.name, reason="no OpenCL driver found", cure=_DRIVER_CURE)
-        return [_with_linker(device) for device in found] or [missing]
+        return found or [missing]
 
     def queue_types(self) -> tuple[type, ...]:
         return (self.module.CommandQueue,)
@@ -184,19 +189,6 @@ class OpenCL(Backend):
         }
 
 
-def _with_linker(device: Device) -> Device:
-    """PoCL's wheel runs `ld` at the first launch, and aborts the process if there is none."""
-    import importlib.metadata
-    import shutil
-
-    if "PoCL" not in device.model or shutil.which("ld"):
-        return device
-    if not any(importlib.metadata.distributions(name="pocl-binary-distribution")):
-        return device
-    reason, cure = "PoCL needs the linker `ld`, which is not on PATH", "apt-get install binutils"
-    return Device(device.name, device.backend, device.kind, device.model, reason, cure)
-
-
 def _buffer(cl: Any, memory: Any, dtype: Any, shape: Any, offset: int, name: str) -> Array:
     """Copies go through a queue of their own; the caller has drained the user's."""
 
@@ -224,16 +216,5 @@ def _own_cache(program: Any) -> bool | None:
 def _was_cached(cl: Any, program: Any, began: float, own_cache: bool | None) -> bool | None:
     if own_cache is not None:
         return own_cache
-    if "Portable Computing" not in program.get_info(cl.program_info.DEVICES)[0].platform.name:
-        return None
-    if os.environ.get("POCL_KERNEL_CACHE") == "0":
-        return False
-    # PoCL writes XX/HASH/program.bc when it compiles, and only reads it on a hit.
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    cache = Path(os.environ.get("POCL_CACHE_DIR") or home / "pocl" / "kcache")
-    since = began - 0.005  # file times come from a coarser clock
-    try:
-        touched = [folder for folder in cache.iterdir() if folder.stat().st_mtime >= since]
-        return not any(f.stat().st_mtime >= since for d in touched for f in d.glob("*/program.bc"))
-    except OSError:
-        return None
+    on_pocl = pocl.is_pocl(program.get_info(cl.program_info.DEVICES)[0].platform)
+    return pocl.was_cached(began) if on_pocl else None

@@ -35,9 +35,10 @@ def register_cpu_runtime() -> None:
     """Make the `sycl` extra's CPU device visible: its wheel registers a path that does not exist.
 
     The variable also puts that runtime first among OpenCL platforms, so it is left alone where
-    the system has drivers of its own, and a CPU could take a GPU's place as the default.
+    the system has drivers other than PoCL, and a CPU could take a GPU's place as the default.
     """
-    if _CPU_RUNTIME.exists() and not any(_SYSTEM_DRIVERS.glob("*.icd")):
+    others = [icd for icd in _SYSTEM_DRIVERS.glob("*.icd") if icd.stem != "pocl"]
+    if _CPU_RUNTIME.exists() and not others:
         os.environ.setdefault("OCL_ICD_FILENAMES", str(_CPU_RUNTIME))
 
 
@@ -91,7 +92,11 @@ def _describe(dpctl: Any, device: Any) -> Device:
         device = device.parent_device
     kind: Kind = "CPU" if device.is_cpu else "GPU" if device.is_gpu else "accelerator"
     model = f"{device.name.strip()}, {device.sycl_platform.name}"
-    return Device(f"sycl:{dpctl.get_devices().index(device)}", "sycl", kind, model)
+    name = f"sycl:{dpctl.get_devices().index(device)}"
+    if device.has_aspect_usm_device_allocations:
+        return Device(name, "sycl", kind, model)
+    reason = f"{device.sycl_platform.name} has no unified shared memory, which dpnp's arrays need"
+    return Device(name, "sycl", kind, model, reason, "use this device through OpenCL")
 
 
 class Sycl(Backend):

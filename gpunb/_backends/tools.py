@@ -7,7 +7,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Collection
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from importlib.machinery import SourceFileLoader
 from typing import Any
 
@@ -33,11 +33,12 @@ def wrap(hooks: ExitStack, owner: Any, name: str, wrapper: Callable[..., Any]) -
         return
     original, live = vars(owner)[name], [True]
 
-    @functools.wraps(original)
     def hook(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         return wrapper(original, *args, **kwargs) if live else original(*args, **kwargs)
 
+    with suppress(TypeError):  # a compiled method may have None for a name
+        functools.update_wrapper(hook, original)
     hooks.callback(live.clear)
     replace(hooks, owner, name, hook)
 
