@@ -23,6 +23,7 @@ BLOCKS = 8
 # in 0.2% of runs.
 DISORDER = 2
 LEAST_DRIFT = 1.25  # first block against last
+STEEP_DRIFT = 3.0  # more than losing a core to another process explains
 LEAST_LATE_DRIFT = 1.04  # over each of the last two quarters: it has not stopped
 
 
@@ -93,6 +94,9 @@ def find_drift(later: Floats) -> Drift | None:
     rising = levels if levels[-1] > levels[0] else 1 / levels
     disorder = sum(int((rising[i + 1 :] <= level).sum()) for i, level in enumerate(rising))
     late = all(b / a >= LEAST_LATE_DRIFT for a, b in pairwise(rising[[3, 5, 7]]))
-    if disorder <= DISORDER and late and rising[-1] / rising[0] >= LEAST_DRIFT:
+    steady_climb = disorder <= DISORDER and late and rising[-1] / rising[0] >= LEAST_DRIFT
+    # Noise hides the last steps of a steep climb, which are small beside the level it has reached.
+    steep = levels[-1] >= STEEP_DRIFT * levels[0] and min(levels[-2:]) >= 1.2 * max(levels[:3])
+    if steady_climb or (steep and disorder <= 3 * DISORDER and max(levels[5:]) > 1.3 * levels[3]):
         return Drift(float(levels[0]), float(levels[-1]))
     return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import mmap
 import os
 import platform
 import sys
@@ -97,13 +98,19 @@ def _mallinfo() -> Any:
     return function
 
 
-def host_memory() -> int | None:
-    """Bytes in use. glibc's count is preferred: the resident size hides a leak that reuses
-    freed pages. It reads 0 when another allocator is in charge."""
-    if (mallinfo := _mallinfo()) and (info := mallinfo()).arena:
+def allocated_memory() -> int | None:
+    """glibc's count of bytes in use, which sees a leak that reuses freed pages."""
+    if (mallinfo := _mallinfo()) and (info := mallinfo()).arena:  # 0 under another allocator
         return int(info.uordblks + info.hblkhd)
-    try:
+    return None
+
+
+def resident_memory() -> int | None:
+    """This also sees runtimes that map their own memory, as Intel's CPU driver does."""
+    with suppress(OSError), open("/proc/self/statm", "rb") as pages:
+        return int(pages.read().split()[1]) * mmap.PAGESIZE
+    with suppress(ImportError):
         import psutil
-    except ImportError:
-        return None
-    return int(psutil.Process().memory_info().rss)
+
+        return int(psutil.Process().memory_info().rss)
+    return None

@@ -23,6 +23,10 @@ class Compiles:
             poll()
         self._log.pending.clear()
 
+    def pending(self) -> bool:
+        """Whether a compile has been reported. Its threads look like a device at work."""
+        return bool(self._log.pending)
+
     def take(self, call: int) -> list[Compile]:
         """One record for all that compiled during a call. Stages nest, so overlaps count once."""
         for poll in self._log.polls:

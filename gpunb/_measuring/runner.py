@@ -202,7 +202,8 @@ class Runner:
         was_following = self.makes_queues
         self._new_lanes = waiter.follow(self._new_lanes, new, activity)
         self.missed_a_queue |= stage == PROBE and self.makes_queues and not was_following
-        syncs = activity.syncs or _slept(waiter, returned - start, end - start, thread, process)
+        slept = _slept(waiter, returned - start, end - start, thread, process)
+        syncs = activity.syncs or ([] if self._listener.pending() else slept)
         device, why_not = self._device_time(activity, opening, closing)
         seen = Watched(
             depth, start, returned - start, end - start, device, why_not,
