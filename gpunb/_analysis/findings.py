@@ -13,7 +13,7 @@ from typing import Literal
 import numpy as np
 
 from gpunb._analysis.evidence import Evidence, Growth
-from gpunb._analysis.intervals import half_width
+from gpunb._analysis.intervals import Floats, half_width
 from gpunb._analysis.series import block_medians
 from gpunb._analysis.units import count, duration, factor, percent, size
 
@@ -219,17 +219,26 @@ def _spikes(e: Evidence) -> Finding | None:
 
 
 def _two_modes(e: Evidence) -> tuple[float, float] | None:
-    """Two well-separated levels that both occur throughout the run."""
-    times = e.steady_times
+    """Two levels that take turns throughout the run. Each quarter is judged alone, because the
+    machine may shift both levels."""
+    found = [modes for part in np.array_split(e.steady_times, 4) if (modes := _levels(part))]
+    if len(found) < 3:
+        return None
+    fast, slow = np.median(found, axis=0)
+    return float(fast), float(slow)
+
+
+def _levels(times: Floats) -> tuple[float, float] | None:
     fast, slow = (float(q) for q in np.quantile(times, [MODE_SHARE / 2, 1 - MODE_SHARE / 2]))
     if fast <= 0 or slow < MODE_RATIO * fast:
         return None
-    third = (slow / fast) ** (1 / 3)
-    low, high = times < fast * third, times > slow / third
-    shares = [[part.mean() for part in np.array_split(mode, 4)] for mode in (low, high)]
-    if 1 - low.mean() - high.mean() > MODE_SHARE / 3 or np.min(shares) < MODE_SHARE / 2:
+    step = (slow / fast) ** 0.4
+    low, high = times < fast * step, times > slow / step
+    turns = np.count_nonzero(np.diff(high[low | high]))
+    if min(low.mean(), high.mean()) < MODE_SHARE or np.mean(low | high) < 0.9 or turns < 4:
         return None
-    return float(np.median(times[low])), float(np.median(times[high]))
+    levels = float(np.median(times[low])), float(np.median(times[high]))
+    return levels if levels[1] >= MODE_RATIO * levels[0] else None
 
 
 def _noisy(e: Evidence) -> Finding | None:

@@ -29,7 +29,7 @@ def duration(seconds: float, digits: int = 3) -> str:
         return f"{significant(seconds / 3600, digits)} h"
     if seconds >= 180:
         return f"{significant(seconds / 60, digits)} min"
-    size, name = time_unit(seconds)
+    size, name = time_unit(float(f"{seconds:.{digits}g}"))
     return f"{significant(seconds / size, digits)} {name}"
 
 

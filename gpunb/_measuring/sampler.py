@@ -24,7 +24,9 @@ from gpunb._results.samples import PROBE
 BUDGET, STRETCHED = 0.55, 3.0
 SAMPLING_SHARE = 0.8  # of the budget; the rest is for the pipelined and the watched calls
 LEAST_ROUNDS = 2  # the second call may compile too
-ENOUGH_SAMPLES = 8
+# The budget stretches for this many calls, and this many steady ones. A warm-up that keeps one
+# level for longer than the whole run cannot be told from a steady state.
+ENOUGH_CALLS, ENOUGH_SAMPLES = 32, 8
 TIGHT, TIGHT_SAMPLES = 0.01, 20
 MOST_PROBES = 25
 MOST_PIPELINED = 500  # calls in a burst
@@ -160,11 +162,11 @@ class Sampler:
                 later = [runner.later() for runner in self._runners]
                 shapes = [shape_of(times) for times in later]
                 steady = [len(t) - s.start for t, s in zip(later, shapes, strict=True)]
-                settled = all(
+                settled = rounds >= ENOUGH_CALLS and all(
                     s.drift is None and n >= max(ENOUGH_SAMPLES, s.start / 2)
                     for s, n in zip(shapes, steady, strict=True)
                 )
-                if over and (settled or limit >= SAMPLING_SHARE * plan.hard):
+                if over and (settled or spent + took / 2 >= SAMPLING_SHARE * plan.hard):
                     return
                 if settled and min(steady) >= TIGHT_SAMPLES and self._is_decided(shapes):
                     return

@@ -1,0 +1,102 @@
+import os
+import re
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass, field
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+def codes(result, level=None):
+    return [finding.code for finding in result.findings if level in (None, finding.level)]
+
+
+def python(source, **environment):
+    """What a new process prints."""
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(source)],
+        env=os.environ | environment,
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+@dataclass
+class Reply:
+    stdout: str = ""
+    stderr: str = ""
+    displays: list = field(default_factory=list)
+    values: list = field(default_factory=list)
+    error: str | None = None
+    traceback: str = ""
+    status: str = ""
+
+    @property
+    def shown(self):
+        return [data["text/plain"] for data in self.displays if "text/plain" in data]
+
+    def check(self):
+        assert self.status == "ok", self.traceback or self.stderr
+        return self
+
+
+class Kernel:
+    """A real IPython kernel in its own process."""
+
+    def __enter__(self):
+        from jupyter_client.manager import start_new_kernel
+
+        environment = {k: v for k, v in os.environ.items() if k != "MPLBACKEND"}
+        self.manager, self.client = start_new_kernel(kernel_name="python3", env=environment)
+        return self
+
+    def __exit__(self, *_):
+        self.client.stop_channels()
+        self.manager.shutdown_kernel(now=True)
+
+    def send(self, cell):
+        return self.client.execute(textwrap.dedent(cell).strip("\n"))
+
+    def run(self, cell):
+        return self.collect(self.send(cell))
+
+    def value(self, expression):
+        return eval(self.run(expression).check().values[0])
+
+    def collect(self, request, on_output=None):
+        reply = Reply()
+        while True:
+            message = self.client.get_iopub_msg(timeout=300)
+            kind, content = message["msg_type"], message["content"]
+            if message["parent_header"].get("msg_id") != request:
+                continue
+            if kind == "stream":
+                name = content["name"]
+                setattr(reply, name, getattr(reply, name) + content["text"])
+                if on_output:
+                    on_output(content["text"])
+            elif kind == "display_data" and not _is_progress(content):
+                reply.displays.append(content["data"])
+            elif kind == "execute_result" and content["data"]:
+                reply.values.append(content["data"]["text/plain"])
+            elif kind == "error":
+                reply.error = content["ename"]
+                reply.traceback = re.sub(r"\x1b\[[\d;]*m", "", "\n".join(content["traceback"]))
+            elif kind == "status" and content["execution_state"] == "idle":
+                break
+        while (answer := self.client.get_shell_msg(timeout=60))["parent_header"][
+            "msg_id"
+        ] != request:
+            pass
+        reply.status = answer["content"]["status"]
+        return reply
+
+
+def _is_progress(content):
+    return content.get("transient", {}).get("display_id", "").startswith("gpunb-progress")

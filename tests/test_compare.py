@@ -1,0 +1,201 @@
+import math
+import random
+
+import numpy as np
+import pytest
+
+import gpunb
+from helpers import codes
+
+
+def noisy(clock, seconds, seed, **options):
+    noise = random.Random(seed)
+    return clock.taking(then=lambda _: seconds * noise.lognormvariate(0, 0.05), **options)
+
+
+def test_a_small_difference_is_found_with_its_interval(clock):
+    result = gpunb.compare({"a": noisy(clock, 0.00103, 1), "b": noisy(clock, 0.001, 2)})
+    ratio = result.ratio("a", "b")
+    assert result.winner == "b"
+    assert ratio.low < 1.03 < ratio.high
+    assert result.ratio("b", "a").value == pytest.approx(1 / ratio.value)
+    assert clock.time < 3
+
+
+def test_equal_variants_get_a_bound_and_no_winner(clock):
+    result = gpunb.compare({"a": noisy(clock, 0.001, 3), "b": noisy(clock, 0.001, 4)})
+    assert result.winner is None
+    assert "any difference is under" in repr(result)
+
+
+def test_a_drifting_machine_names_no_winner(clock):
+    def fn():
+        clock.spend(0.001 * (1 + clock.time))
+
+    assert gpunb.compare({"a": fn, "b": fn}).winner is None
+
+
+def test_variants_take_turns_in_random_order(clock):
+    order = []
+    variants = {name: lambda name=name: (order.append(name), clock.spend(0.01)) for name in "ab"}
+    result = gpunb.compare(variants, calls=101)
+    rounds = {"".join(order[i : i + 2]) for i in range(2, len(order), 2)}
+    assert (len(order), rounds, result.ran_first) == (202, {"ab", "ba"}, "a")
+
+
+def test_a_winner_must_beat_every_other(clock):
+    times = {"a": 0.001, "b": 0.001, "c": 0.003}
+    assert gpunb.compare({n: clock.taking(then=t) for n, t in times.items()}).winner is None
+
+
+def test_a_slow_start_is_repaid(clock):
+    result = gpunb.compare(
+        {"cold": clock.taking(1.0, then=0.001), "warm": clock.taking(then=0.003)}
+    )
+    assert result.break_even("cold", "warm") == 500
+    assert result.break_even("warm", "cold") == math.inf
+    assert "fewer than 500 calls" in result.findings[0].message
+    with pytest.raises(KeyError, match="No variant is called 'hot'"):
+        result.ratio("hot", "cold")
+
+
+def duel(clock, a, b, **options):
+    variants = {"a": lambda: (clock.spend(0.01), a())[1], "b": lambda: (clock.spend(0.03), b())[1]}
+    return gpunb.compare(variants, calls=20, **options)
+
+
+def test_a_fast_wrong_variant_does_not_win(clock):
+    result = duel(clock, lambda: np.zeros(5), lambda: np.ones(5))
+    assert (result.winner, codes(result)) == (None, ["outputs-differ"])
+    assert duel(clock, lambda: np.zeros(5), lambda: np.ones(5), check=False).winner == "a"
+
+
+def test_outputs_are_copied_before_the_next_variant_overwrites_them(clock):
+    shared = np.zeros(5)
+    result = duel(clock, lambda: (shared.fill(1), shared)[1], lambda: (shared.fill(2), shared)[1])
+    assert result.outputs_agree is False
+
+
+def test_nested_outputs_of_different_frameworks_agree(clock):
+    torch = pytest.importorskip("torch")
+    x = torch.linspace(0, 1, 50, requires_grad=True)
+    result = duel(
+        clock, lambda: {"y": (x.bfloat16(), 3)}, lambda: {"y": [np.linspace(0, 1, 50), 3]}
+    )
+    assert (result.outputs_agree, result.winner) == (True, "a")
+
+
+@pytest.mark.parametrize(
+    ("check", "agree"),
+    [
+        (lambda a, b: np.abs(a - b) < 0.5, True),
+        (lambda a, b: False, False),
+        (np.testing.assert_allclose, False),
+        (lambda a, b: np.testing.assert_allclose(a, b, atol=1), True),
+    ],
+)
+def test_a_check_of_the_users_own(clock, check, agree):
+    result = duel(clock, lambda: np.ones(3), lambda: np.full(3, 1.1), check=check)
+    assert result.outputs_agree is agree
+
+
+@pytest.mark.parametrize(
+    ("fn", "why"), [(lambda: np.random.rand(9), "random"), (lambda: None, "nothing to compare")]
+)
+def test_random_or_absent_outputs_are_not_checked(clock, fn, why):
+    result = duel(clock, fn, fn)
+    assert (result.outputs_agree, result.winner) == (None, "a")
+    assert why in result.notes[0]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32", "int8"])
+def test_half_the_work_does_not_pass_on_leftovers(clock, dtype):
+    out = np.zeros(64, dtype)
+    result = duel(clock, lambda: out.fill(1), lambda: out[:32].fill(1), outputs=out)
+    assert result.outputs_agree is False
+
+
+def test_an_error_names_the_variant_and_keeps_the_rest(clock):
+    items = list(range(5))
+    with pytest.raises(IndexError) as raised:
+        duel(clock, lambda: 1, items.pop, check=False)
+    assert "Call 6 failed in 'b'" in raised.value.__notes__[0]
+    assert raised.value.partial_result.timings["b"].calls == 5
+
+
+@pytest.mark.parametrize(
+    ("variants", "options", "message"),
+    [
+        ([print, print], {}, "dict of name to function"),
+        ({"a": print}, {}, "at least 2"),
+        ({"a": print, "b": 3}, {}, "The variant 'b' must be a function"),
+        ({"a": print, "b": print}, {"outputs": "x"}, "writable arrays"),
+        ({"a": print, "b": print}, {"check": 1e-3}, "`check` is True"),
+    ],
+)
+def test_bad_arguments(variants, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        gpunb.compare(variants, **options)
+
+
+def lines(clock):
+    def make(n, **_):
+        return {
+            "host": clock.taking(then=1e-6 * n + 1e-5),
+            "device": clock.taking(then=1e-8 * n + 1e-3),
+        }
+
+    return make
+
+
+def test_a_sweep_finds_the_crossover_the_costs_and_the_rates(clock):
+    sizes = [100, 300, 3000, 10_000]
+    result = gpunb.sweep(lines(clock), {"n": sizes}, operations=lambda n: 2 * n, bytes=8, calls=9)
+    (cross,) = result.crossovers()
+    assert (cross.faster_below, cross.faster_above) == ("host", "device")
+    assert cross.at == pytest.approx(1000, rel=0.05)
+    fits = {fit.variant: (fit.fixed, fit.per_item) for fit in result.fit()}
+    assert fits["device"] == pytest.approx((1e-3, 1e-8))
+    frame = result.to_frame()
+    assert list(frame["n"]) == [n for n in sizes for _ in range(2)]
+    assert frame["flops"][0] == pytest.approx(200 / 1.1e-4)
+    assert "overtakes" in repr(result)
+    assert result.plot().get_xscale() == "log"
+
+
+def test_a_sweep_over_two_axes(clock):
+    result = gpunb.sweep(lines(clock), {"kind": ["x", "y"], "n": np.array([10, 9000])}, calls=9)
+    assert [cross.given for cross in result.crossovers()] == [{"kind": "x"}, {"kind": "y"}]
+    assert len(result.plot(axis="kind").get_legend().get_texts()) == 4
+
+
+def test_failed_points_are_recorded_and_the_rest_go_on(clock):
+    def make(n):
+        if n == 2:
+            np.empty(2**60, np.uint8)
+        return {"good": clock.taking(then=0.01), "bad": lambda: 1 / (n - 3)}
+
+    frame = gpunb.sweep(make, {"n": [1, 2, 3, 4]}, calls=3, check=False).to_frame()
+    assert list(frame["status"]) == ["ok", "ok", "out of memory", "ok", "failed", "ok", "ok"]
+    assert "ZeroDivisionError" in frame["error"][4]
+
+
+def test_an_interrupted_sweep_keeps_what_is_done(clock):
+    def make(n):
+        if n == 3:
+            raise KeyboardInterrupt
+        return {"only": clock.taking(then=0.01)}
+
+    result = gpunb.sweep(make, {"n": [1, 2, 3, 4]}, calls=3)
+    assert (len(result.points), result.complete) == (2, False)
+    assert "interrupted" in repr(result)
+
+
+@pytest.mark.parametrize(
+    ("axes", "message"),
+    [({}, "dict of name"), ({"n": 3}, "list of values"), ({"n": []}, "no values"),
+     ({"m": [1]}, "does not take"), ({"steady": [1]}, "cannot be called")],
+)  # fmt: skip
+def test_bad_axes(axes, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        gpunb.sweep(lambda n: {}, axes)

@@ -1,0 +1,215 @@
+"""The sampler and the findings, on a fake clock."""
+
+import random
+import sys
+import threading
+import weakref
+
+import numpy as np
+import pytest
+
+import gpunb
+from gpunb._measuring.sampler import STRETCHED
+from helpers import codes, python
+
+
+def test_the_first_call_is_kept_apart(clock):
+    fn = clock.taking(0.3, then=0.002)
+    timing = gpunb.measure(fn, name="k")
+    assert (timing.first, timing.steady) == pytest.approx((0.3, 0.002))
+    assert (timing.calls, timing.warmup_calls, timing.name) == (fn.calls, 1, "k")
+    assert sum(sample.calls for sample in timing.samples) == fn.calls
+    assert timing.compile_time is None  # no runtime reported one
+    assert codes(timing) == ["first-call"]
+    assert timing.waited_for == ()
+
+
+@pytest.mark.parametrize("calls", [1, 2, 3, 10, 57])
+def test_calls_is_exact(clock, calls):
+    fn = clock.taking(then=1e-7)
+    timing = gpunb.measure(fn, calls=calls)
+    assert fn.calls == timing.calls == len(timing.samples) == calls
+    assert timing.pipelined is None
+    assert (timing.steady is None) == (calls == 1)
+
+
+@pytest.mark.parametrize("opening", [(35.0,), (35.0, 20.0)])
+def test_a_long_compile_does_not_use_up_the_budget(clock, opening):
+    timing = gpunb.measure(clock.taking(*opening, then=0.002))
+    assert timing.steady == pytest.approx(0.002)
+    assert timing.warmup_calls == len(opening)
+    assert timing.calls > 100
+
+
+def test_a_slow_function_runs_a_few_times(clock):
+    assert gpunb.measure(clock.taking(then=10.0)).calls == 3
+
+
+def test_sampling_stops_when_the_interval_is_tight_or_the_budget_spent(clock):
+    gpunb.measure(clock.taking(then=0.001), budget=20)
+    assert clock.time < 8
+    start, noise = clock.time, random.Random(0)
+    gpunb.measure(clock.taking(then=lambda _: noise.uniform(0.005, 0.05)), budget=5)
+    assert 4 < clock.time - start < 5.2
+
+
+def test_a_warm_up_longer_than_the_usual_budget_is_waited_out(clock):
+    timing = gpunb.measure(clock.taking(*[0.03] * 25, then=0.005))
+    assert (timing.warmup_calls, timing.steady) == (25, pytest.approx(0.005))
+
+
+def test_short_calls_are_batched(clock):
+    timing = gpunb.measure(clock.taking(then=1e-6), budget=0.02)
+    assert max(sample.calls for sample in timing.samples if sample.stage == "steady") >= 32
+    assert timing.steady == pytest.approx(1e-6)
+
+
+def test_each_is_untimed_and_runs_before_every_call(clock):
+    fn, each = clock.taking(then=0.001), clock.taking(then=0.004)
+    timing = gpunb.measure(fn, each=each)
+    assert (timing.first, timing.steady) == pytest.approx((0.001, 0.001))
+    assert each.calls == fn.calls
+    assert timing.pipelined is None
+
+
+def test_flushing_is_untimed_and_recorded(clock, monkeypatch):
+    flush = clock.taking(then=0.01)
+    monkeypatch.setattr("gpunb._measuring.waiter.host_flusher", lambda: flush)
+    timing = gpunb.measure(clock.taking(then=0.001), calls=6, flush_cache=True)
+    assert (flush.calls, timing.cache_flushed, timing.steady) == (6, True, pytest.approx(0.001))
+    assert "cache flushed" in repr(timing)
+
+
+def test_the_real_flusher_runs():
+    assert gpunb.measure(lambda: sum(range(9)), calls=2, flush_cache=True).cache_flushed
+
+
+def test_calls_run_on_this_thread_and_outputs_are_released():
+    alive, threads = [], set()
+
+    def fn():
+        assert not any(ref() is not None for ref in alive)
+        threads.add(threading.get_ident())
+        output = np.zeros(3)
+        alive[:] = [weakref.ref(output)]
+        return output
+
+    gpunb.measure(fn, budget=0.05)
+    assert threads == {threading.get_ident()}
+    assert alive[0]() is None
+
+
+@pytest.mark.parametrize("error", [IndexError("x"), MemoryError(), KeyboardInterrupt()])
+def test_a_failure_keeps_the_samples_and_leaves_no_hook(clock, error):
+    finders = list(sys.meta_path)
+
+    def took(call):
+        if call == 6:
+            raise error
+        return 0.001
+
+    with pytest.raises(type(error)) as raised:
+        gpunb.measure(clock.taking(then=took))
+    assert raised.value.partial_result.calls == 5
+    assert sys.meta_path == finders
+    if isinstance(error, Exception):
+        assert "Call 6 failed" in raised.value.__notes__[0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"fn": 3}, "must be a function"),
+        ({"calls": 0}, "whole number"),
+        ({"calls": 2.5}, "whole number"),
+        ({"budget": -1}, "positive number"),
+        ({"budget": float("nan")}, "positive number"),
+        ({"each": "x = 1"}, "must be a function"),
+        ({"on": 3}, "takes a queue"),
+    ],
+)
+def test_bad_arguments_are_named_before_any_call(arguments, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        gpunb.measure(**{"fn": pytest.fail} | arguments)
+
+
+@pytest.mark.parametrize(
+    ("took", "code"),
+    [
+        (lambda n: 0.001 + n * 1e-5, "no-steady-state"),
+        (lambda n: 0.05 / (1 + n / 20), "no-steady-state"),
+        (lambda n: 0.02 if n % 10 == 0 else 0.001, "spikes"),
+        (lambda n: 0.002 if n % 2 else 0.001, "spikes"),
+        (lambda n: (0.003 if n % 2 else 0.001) * (1 + n // 70 % 2), "spikes"),
+    ],
+)
+def test_patterns_in_time_are_named(clock, took, code):
+    assert code in codes(gpunb.measure(clock.taking(then=took)), "warning")
+    assert clock.time < STRETCHED + 0.5
+
+
+def test_one_stall_is_no_warning(clock):
+    assert codes(gpunb.measure(clock.taking(then=lambda n: 0.1 if n == 40 else 0.001))) == []
+
+
+def generator():
+    yield 1
+
+
+@pytest.mark.parametrize(
+    "fn", [lambda: 3, lambda: generator, generator, lambda: map(str, range(9)), lambda: None]
+)
+def test_no_work(clock, fn):
+    assert "no-work" in codes(gpunb.measure(fn, calls=3))
+
+
+def test_cheap_work_is_still_work(clock):
+    assert codes(gpunb.measure(lambda: sum(range(9)), calls=3)) == []
+
+
+@pytest.mark.parametrize("kind", [list, np.array])
+def test_an_input_that_changes_the_time_is_named_and_left_as_the_code_left_it(clock, kind):
+    values = kind(range(5000, 0, -1))
+
+    def sort():
+        clock.spend(0.02 if values[0] > values[1] else 0.001)
+        values.sort()
+
+    (found,) = [f for f in gpunb.measure(sort).findings if f.code == "mutates-input"]
+    assert "`values`" in found.message
+    assert "20 ms on the original and 1.0 ms after" in found.message
+    assert list(values) == sorted(values)
+
+
+def test_ordinary_in_place_work_is_clean_and_not_undone(clock):
+    values, tick = np.zeros(5000), clock.taking(0.05, then=0.001)
+    timing = gpunb.measure(lambda: (tick(), np.add(values, 1, out=values)))
+    assert codes(timing, "warning") == []
+    assert values[0] == timing.calls
+
+
+def test_memory_growth_is_named_and_a_bounded_cache_is_not(clock):
+    kept, tick = [], clock.taking(then=0.005)
+    leak = gpunb.measure(lambda: (tick(), kept.append(np.ones(50_000))))
+    assert codes(leak) == ["memory-growth"]
+    cache = {}
+    bounded = gpunb.measure(lambda: (tick(), cache.update({tick.calls % 9: np.ones(50_000)})))
+    assert codes(bounded) == []
+
+
+def test_the_users_random_state_is_untouched(clock):
+    state = random.getstate(), np.random.get_state()[1].tobytes()
+    gpunb.compare({"a": clock.taking(then=0.01), "b": clock.taking(then=0.02)})
+    assert state == (random.getstate(), np.random.get_state()[1].tobytes())
+
+
+def test_the_core_loads_no_framework_and_needs_no_notebook():
+    printed = python("""
+        import sys
+        sys.modules.update(IPython=None, ipywidgets=None, pyopencl=None, psutil=None)
+        import gpunb, gpunb._cli, gpunb._selftest
+        repr(gpunb.measure(lambda: sum(range(99)), budget=0.05))
+        heavy = "torch jax dpctl cupy pandas matplotlib triton".split()
+        print([name for name in heavy if name in sys.modules])
+    """)
+    assert printed == "[]"

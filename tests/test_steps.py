@@ -1,0 +1,174 @@
+import sys
+
+import pytest
+
+import gpunb
+from gpunb import phase
+from helpers import codes
+
+
+class Loader:
+    def __init__(self, clock, length=20, each=0.001, start=0.0):
+        self.clock, self.length, self.each, self.start = clock, length, each, start
+
+    def __len__(self):
+        return self.length
+
+    def __iter__(self):
+        self.clock.spend(self.start)
+        for i in range(self.length):
+            self.clock.spend(self.each)
+            yield i
+
+
+def test_every_part_of_a_step_is_accounted_for(clock):
+    loop, seen = gpunb.steps(Loader(clock)), []
+    for batch in loop:
+        seen.append(batch)
+        with phase("forward"):
+            clock.spend(0.5 if batch == 0 else 0.002)
+            for _ in range(3):
+                with phase("layer"):
+                    clock.spend(0.001)
+        clock.spend(0.004)
+    result = loop.result
+    assert (seen, len(loop)) == (list(range(20)), 20)
+    assert {name: t.steady for name, t in result.timings.items()} == pytest.approx(
+        {"step": 0.01, "data": 0.001, "forward": 0.005, "forward/layer": 0.003, "other": 0.004}
+    )
+    assert result.timings["layer"] is result.timings["forward/layer"]
+    assert result.timings["step"].first == pytest.approx(0.508)
+    assert result.shares["forward"] == pytest.approx(0.5)
+    assert codes(result) == ["first-call"]
+    assert result.to_frame()["step"].sum() == pytest.approx(clock.time)
+    assert len(result.plot().figure.axes) == 2
+
+
+def test_epochs_pay_at_their_start_and_the_projection_counts_it(clock):
+    loop = gpunb.steps(Loader(clock, 10, 0.0001, start=0.045))
+    for epoch in range(3):
+        for _ in loop:
+            clock.spend(0.004 if epoch == 0 else 0.002)
+    result = loop.result
+    assert result.timings["step"].steady == pytest.approx(0.0021)
+    assert [epoch.start for epoch in result.epochs] == pytest.approx([0.0451] * 3)
+    assert result.project(3) == pytest.approx(clock.time)
+    assert result.project(13) == pytest.approx(clock.time + 10 * 0.066)
+    assert "persistent_workers" in result.findings[0].remedy
+
+
+@pytest.mark.parametrize(("each", "expected"), [(0.004, ["input-bound"]), (0.0002, [])])
+def test_input_bound(clock, each, expected):
+    loop = gpunb.steps(Loader(clock, each=each))
+    for _ in loop:
+        clock.spend(0.002)
+    assert codes(loop.result) == expected
+
+
+@pytest.mark.parametrize("leave", ["break", ValueError, KeyboardInterrupt])
+@pytest.mark.parametrize("at", [0, 4, 8])
+def test_leaving_early_keeps_the_result_and_no_hook(clock, leave, at):
+    loop, finders = gpunb.steps(Loader(clock)), list(sys.meta_path)
+    try:
+        for batch in loop:
+            with phase("work"):
+                clock.spend(0.002)
+                if batch == at and leave != "break":
+                    raise leave
+            if batch == at:
+                break
+    except (ValueError, KeyboardInterrupt):
+        pass
+    assert loop.result.timings["step"].calls == at + 1
+    assert "left early" in repr(loop.result)
+    assert sys.meta_path == finders
+
+
+def test_a_phase_that_runs_now_and_then(clock):
+    loop = gpunb.steps(range(30))
+    for i in loop:
+        clock.spend(0.001)
+        if i % 10 == 9:
+            with phase("save"):
+                clock.spend(0.01)
+    assert loop.result.ran_in["save"] == (10, 20, 30)
+    assert loop.result.to_frame()["save"].count() == 3
+
+
+def test_a_phase_may_take_a_reserved_name_or_run_outside_a_loop(clock):
+    @phase("step")
+    def update():
+        clock.spend(0.001)
+        return 7
+
+    assert update() == 7
+    loop = gpunb.steps(range(4))
+    for _ in loop:
+        update()
+        clock.spend(0.002)
+    assert loop.result.timings["step"].steady == pytest.approx(0.003)
+    assert loop.result.timings["step (phase)"].steady == pytest.approx(0.001)
+
+
+def test_an_inner_loop_keeps_its_own_phases(clock):
+    outer, inner = gpunb.steps(range(3)), gpunb.steps(range(4))
+    for _ in outer:
+        with phase("validate"):
+            for _ in inner:
+                with phase("forward"):
+                    clock.spend(0.001)
+    assert list(outer.result.timings) == ["step", "data", "validate", "other"]
+    assert outer.result.timings["validate"].steady == pytest.approx(0.004)
+    assert inner.result.timings["forward"].calls == 12
+
+
+def test_misuse_is_named():
+    with pytest.raises(TypeError, match="loop over"):
+        gpunb.steps(3)
+    with pytest.raises(ValueError, match="No step has run"):
+        _ = gpunb.steps([]).result
+    with pytest.raises(ValueError, match="`sync` is"):
+        gpunb.steps([], sync=True)
+    with pytest.raises(TypeError, match="needs a name"):
+        phase(print)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_model_trains_exactly_as_it_would_have(workers):
+    torch = pytest.importorskip("torch")
+
+    def train(wrap):
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(
+            torch.nn.Linear(4, 8), torch.nn.Dropout(), torch.nn.Linear(8, 1)
+        )
+        optimizer = torch.optim.Adam(model.parameters())
+        data = torch.utils.data.DataLoader(
+            torch.randn(48, 4), 4, shuffle=True, num_workers=workers,
+            multiprocessing_context="spawn" if workers else None, persistent_workers=bool(workers),
+        )  # fmt: skip
+        loop = wrap(data)
+        for _ in range(2):
+            for batch in loop:
+                with phase("update"):
+                    optimizer.zero_grad()
+                    model(batch).square().mean().backward()
+                    optimizer.step()
+        return torch.cat([p.flatten() for p in model.parameters()]), loop
+
+    timed, loop = train(gpunb.steps)
+    assert torch.equal(timed, train(lambda data: data)[0])
+    assert [epoch.steps for epoch in loop.result.epochs] == [12, 12]
+
+
+def test_a_phase_ends_with_its_device_work(opencl):
+    work, done = opencl.work(0.005), []
+    loop = gpunb.steps(range(6))
+    for _ in loop:
+        with phase("kernel"):
+            event = work()
+        done.append(event.command_execution_status == 0)
+    assert done == [True] * 6
+    last = loop.result.timings["kernel"].samples[-1]
+    assert last.total >= (event.profile.end - event.profile.start) * 0.99e-9
+    assert loop.result.waited_for[0].startswith("opencl")
