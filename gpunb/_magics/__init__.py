@@ -6,6 +6,7 @@ from typing import Any
 
 from gpunb._magics.comparing import gpu_compare
 from gpunb._magics.edits import Edits
+from gpunb._magics.notebook import drop_our_frames
 from gpunb._magics.timing import gpu_time
 
 
@@ -16,11 +17,19 @@ def register(shell: Any) -> None:
 
     def time(line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None) -> object:
         __tracebackhide__ = True
-        return gpu_time(shell, edits, line, cell, local_ns)
+        try:
+            return gpu_time(shell, edits, line, cell, local_ns)
+        except BaseException as error:
+            drop_our_frames(error)
+            raise
 
     def compare(line: str, cell: str) -> object:
         __tracebackhide__ = True
-        return gpu_compare(shell, line, cell)
+        try:
+            return gpu_compare(shell, line, cell)
+        except BaseException as error:
+            drop_our_frames(error)
+            raise
 
     time.__doc__, compare.__doc__ = gpu_time.__doc__, gpu_compare.__doc__
     time = output_can_be_silenced(needs_local_scope(no_var_expand(time)))

@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from types import TracebackType
 from typing import Any
 
 from IPython.core.error import UsageError
@@ -128,6 +129,22 @@ def delivering(shell: Any, given: dict[str, Any]) -> Iterator[Callable[[object],
         if (partial := getattr(error, "partial_result", None)) is not None:
             deliver(partial)
         raise
+
+
+def drop_our_frames(error: BaseException) -> None:
+    """Leave the user's own frames in a traceback. A fault that is gpunb's keeps all of them."""
+    entries = []
+    entry = error.__traceback__
+    while entry is not None:
+        entries.append((entry, entry.tb_frame.f_globals.get("__name__", "").startswith("gpunb.")))
+        entry = entry.tb_next
+    if entries[-1][1] and not isinstance(error, SyntaxError | KeyboardInterrupt):
+        return
+    kept = None
+    for entry, ours in reversed(entries):
+        if not ours:
+            kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    error.__traceback__ = kept
 
 
 def _hide_as_output(shell: Any, result: object) -> None:

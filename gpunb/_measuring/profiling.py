@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable
 from contextlib import ExitStack
 
@@ -44,17 +45,21 @@ def profile_from(runner: Runner, name: str | None) -> Profile:
     assert runner.profiled is not None
     activity, call = runner.profiled
     spans, peak, notes = list(activity.spans), activity.peak_memory, list(activity.notes)
+    returned, ended = call.start + call.launch, call.start + call.total
     if activity.torch_trace is not None:
         document, marked = activity.torch_trace
         trace = parse_trace(document)
         shift = marked - trace.markers.get(TRACE_MARKER, 0.0)
+        # The marker reads some microseconds late, and no operator ends after the call has.
+        last = max((s.end for s in trace.spans if s.kind == "operator"), default=-math.inf)
+        shift = min(shift, ended - last)
         moved = (
             dataclasses.replace(s, start=s.start + shift, end=s.end + shift) for s in trace.spans
         )
-        spans += [span for span in moved if span.end > call.start]
+        spans += [
+            s for s in moved if s.kind not in ("call", "wait") or call.start < s.start < returned
+        ]
         peak = trace.peak_memory if peak is None else peak
-    returned, ended = call.start + call.launch, call.start + call.total
-    spans = [span for span in spans if span.start < ended]
     spans.append(Span("call", "host", "the call", call.start, returned))
     if runner.waiter.active:
         spans.append(Span("wait", "host", "gpunb's wait", returned, ended))

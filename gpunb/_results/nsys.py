@@ -103,10 +103,9 @@ def _kernels(
         )
         if launches < 1 or launches % 1:
             raise ValueError(f"line {number} has {cells[instances]!r} as its `Instances`")
-        seen = kernels.get(cells[name], Total("", 0, 0.0))
-        kernels[cells[name]] = Total(
-            cells[name], seen.count + int(launches), (seen.seconds or 0) + seconds
-        )
+        if seen := kernels.get(cells[name]):
+            launches, seconds = launches + seen.count, seconds + (seen.seconds or 0)
+        kernels[cells[name]] = Total(cells[name], int(launches), seconds)
     if not kernels:
         raise ValueError("the kernel summary has a header and no rows")
     return list(kernels.values())

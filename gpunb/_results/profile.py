@@ -30,6 +30,10 @@ class Total:
     seconds: float | None
     nbytes: int | None = None
 
+    def __post_init__(self) -> None:
+        if self.count < 1:
+            raise ValueError(f"has a count of {self.count}")
+
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Profile(Result):

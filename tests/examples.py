@@ -1,0 +1,43 @@
+"""One result of each kind, made on a fake clock, with names that could be taken for markup."""
+
+import ast
+import dataclasses
+
+import gpunb
+from gpunb._analysis.spans import Span
+from gpunb._magics.edits import Edits
+from gpunb._measuring.cells import cell_function
+from gpunb._results.profile import profile_of
+from gpunb._results.timing import Process
+
+NAME = "<script>a|b $x_$ =1+1"
+
+
+def results(clock):
+    def variants(n=1):
+        return {NAME: clock.taking(0.1, then=0.001 * n), "b": clock.taking(then=0.002)}
+
+    spans = [Span("kernel", "GPU 0", NAME, 0.1, 0.3), Span("call", "host", "call", 0.0, 0.2)]
+    profile = profile_of(
+        spans, name=NAME, devices=("GPU 0",), peak_memory=64, environment={}, notes=()
+    )
+    edits, cell = Edits(), cell_function(ast.parse("1"), "cell", {})
+    for source, seconds in (("old", 0.004), (NAME, 0.001)):
+        timing = gpunb.measure(clock.taking(0.3, then=seconds), calls=12, name=NAME)
+        timing = edits.record(timing, cell, "", source, None, [])
+    processes = (Process(0.5, 0.3, 0.2, False, 0.001), Process(0.5, 0.1, 0.01, True, 0.001))
+    loop = gpunb.steps(range(6), name=NAME)
+    for i in (i for _ in range(2) for i in loop):
+        with gpunb.phase(NAME):
+            clock.spend(0.002)
+        if i == 3:
+            with gpunb.phase("rare"):
+                clock.spend(0.001)
+    return {
+        "Timing": dataclasses.replace(timing, profile=profile, processes=processes, startup=0.5),
+        "Comparison": gpunb.compare(variants(), calls=12),
+        "Sweep": gpunb.sweep(lambda n: variants(1 / n), {"n": [0.25, 0, 1]}, calls=6, bytes=8),
+        "LoopTiming": loop.result,
+        "Profile": profile,
+        "Versions": timing.versions,
+    }

@@ -1,0 +1,132 @@
+"""What every result can do: show, plot, tabulate, save and open."""
+
+import gzip
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import gpunb
+from examples import NAME, results
+from gpunb._results.loading import KINDS
+
+KEPT = Path(__file__).parent / "saved" / "v1"
+
+
+@pytest.fixture(params=KINDS)
+def result(request, clock):
+    return results(clock)[request.param]
+
+
+def test_a_result_comes_back_whole(result, tmp_path):
+    result.save(tmp_path / "r.json")
+    again = gpunb.load(tmp_path / "r.json")
+    assert again == result
+    assert again._repr_html_() == result._repr_html_()
+    assert again.to_frame().equals(result.to_frame())
+    assert os.listdir(tmp_path) == ["r.json"]
+
+
+def test_users_text_stays_text(result):
+    html = result._repr_html_()
+    assert "&lt;script&gt;" in html
+    assert "<script" not in html
+    assert "$x_$" not in html  # Jupyter would set it as TeX
+    assert NAME in repr(result)
+    result.plot().figure.canvas.draw()  # as TeX, the name would not parse
+
+
+def test_a_plot_goes_on_the_axes_given(result):
+    import matplotlib.pyplot as plt
+
+    ax = plt.subplots()[1]
+    assert result.plot(ax) is ax
+    assert ax.has_data()
+    assert len(plt.get_fignums()) == 1
+
+
+def contained(old, new):
+    if isinstance(old, dict):
+        return all(key in new and contained(value, new[key]) for key, value in old.items())
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(contained, old, new))
+    return old == new
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_version_1_files_open_whole(kind, tmp_path):
+    """These files are kept for good. Never write them again."""
+    result = gpunb.load(KEPT / f"{kind}.json")
+    result.save(tmp_path / "again.json")
+    old, new = (json.loads(p.read_text()) for p in (KEPT / f"{kind}.json", tmp_path / "again.json"))
+    assert contained(old["result"], new["result"])
+    assert type(result).__name__ == kind
+    assert len(result.to_frame()) > 0
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    path = tmp_path / "t.json"
+    gpunb.analyze([1.0]).save(path)
+
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        gpunb.analyze([2.0]).save(path)
+    assert (gpunb.load(path).first, os.listdir(tmp_path)) == (1.0, ["t.json"])
+
+
+def edited(**changes):
+    return json.dumps(json.loads((KEPT / "Timing.json").read_text()) | changes).encode()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (lambda: b"", "is empty"),
+        (lambda: edited()[:900], "cut off"),
+        (lambda: gzip.compress(edited())[:200], "cut-off gzip"),
+        (lambda: b"\x80\x04\x95\x00\x00", "binary file"),
+        (lambda: b"[1, 2]", "not a result saved by gpunb"),
+        (lambda: b'{"traceEvents": []}', "use `read_trace`"),
+        (lambda: edited(version=2), "Upgrade gpunb"),
+        (lambda: edited(result={}), "`result.name` is missing"),
+        (lambda: b"[" * 100_000, "not readable JSON"),
+    ],
+)
+def test_a_bad_file_gets_a_clear_message(tmp_path, content, message):
+    (tmp_path / "bad.json").write_bytes(content())
+    with pytest.raises(ValueError, match=message) as raised:
+        gpunb.load(tmp_path / "bad.json")
+    assert "bad.json" in str(raised.value)
+
+
+def test_the_size_limit_applies_after_decompression(tmp_path, monkeypatch):
+    monkeypatch.setattr("gpunb._results.files.MOST_BYTES", 10_000)
+    (tmp_path / "big.gz").write_bytes(gzip.compress(b" " * 20_000))
+    for read in (gpunb.load, gpunb.read_trace):
+        with pytest.raises(ValueError, match="the most gpunb reads"):
+            read(tmp_path / "big.gz")
+
+
+@settings(max_examples=400, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.sampled_from(list(KINDS)), st.data())
+def test_a_damaged_value_is_refused_or_harmless(tmp_path, kind, data):
+    document = json.loads((KEPT / f"{kind}.json").read_text())
+    holder, key = document, "result"
+    while isinstance(inner := holder[key], dict | list) and inner and data.draw(st.integers(0, 5)):
+        keys = list(inner) if isinstance(inner, dict) else range(len(inner))
+        holder, key = inner, data.draw(st.sampled_from(keys))
+    holder[key] = data.draw(st.sampled_from([None, "x", -1, 0, 0.5, [], {}, True, 1e308]))
+    (tmp_path / "d.json").write_text(json.dumps(document))
+    try:
+        result = gpunb.load(tmp_path / "d.json")
+    except ValueError as error:
+        assert "d.json is damaged" in str(error)
+    else:
+        assert repr(result) and result._repr_html_()
+        assert result.to_frame() is not None
