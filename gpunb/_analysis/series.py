@@ -12,6 +12,9 @@ from gpunb._analysis.intervals import Floats, median_interval
 # A call counts as warming up when it exceeds the final level by this share, and by three
 # standard deviations of the final calls.
 WARMUP_MARGIN = 0.10
+# A long stretch that is only a little slower is the machine wandering, and the interval has to
+# see it.
+LONG_WARMUP_RATIO = 1.4
 
 # With a handful of calls their spread is unknown, and only a gross excess is warm-up.
 FEW_CALLS = 10
@@ -69,7 +72,11 @@ def warmup_length(later: Floats) -> int:
         return int(np.argmin(later > limit))
     # The last half is the better reference; the last tenth sees a warm-up that outlasts it.
     cut = _slow_prefix(later, later[-max(5, n // 10) :])
-    return cut if cut > n // 3 else _slow_prefix(later, later[n // 2 :])
+    if cut <= n // 3:
+        cut = _slow_prefix(later, later[n // 2 :])
+    if cut > n // 10 and np.median(later[:cut]) < LONG_WARMUP_RATIO * np.median(later[cut:]):
+        return _slow_prefix(later[: n // 10 + 3], later[: n // 2])
+    return cut
 
 
 def _slow_prefix(times: Floats, reference: Floats) -> int:

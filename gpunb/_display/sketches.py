@@ -36,6 +36,10 @@ def _stroke(path: str, colour: str, width: float, extra: str = "") -> str:
     return f'<path d="{path}" stroke="{colour}" stroke-width="{width}" fill="none" {extra}/>'
 
 
+def _typical(values: Floats) -> float:
+    return float(np.median(values[:: 1 + len(values) // 500]))
+
+
 def calls_in_order(times: Floats, warmup: int, steady: float | None, noun: str) -> Picture | None:
     """Each time on a log scale: the first, `warmup` warm-up samples, then the steady ones.
 
@@ -59,7 +63,7 @@ def calls_in_order(times: Floats, warmup: int, steady: float | None, noun: str) 
     for i, group in enumerate(groups):
         x = f"{left + i * step:.0f}"
         colour = RED if i == 0 else ORANGE if seen + len(group) / 2 <= warmup + 1 else BLUE
-        dots[colour] += f"M{x} {y(float(np.median(group))):.0f}h0"
+        dots[colour] += f"M{x} {y(_typical(group)):.0f}h0"
         if len(group) > 1:
             ranges += f"M{x} {y(group.min()):.0f}V{y(group.max()):.0f}"
         seen += len(group)
@@ -74,7 +78,7 @@ def calls_in_order(times: Floats, warmup: int, steady: float | None, noun: str) 
     body += _label(left + 116, 78, "● steady", colour=BLUE)
     body += _label(WIDTH - 4, 78, f"{noun}s in order, log scale", "end")
     columns = [logs[:1], *np.array_split(logs[1:], min(47, len(logs) - 1))]
-    bars = (_BARS[min(7, int(8 * (np.median(c) - bottom) / (top - bottom)))] for c in columns)
+    bars = (_BARS[min(7, int(8 * (_typical(c) - bottom) / (top - bottom)))] for c in columns)
     alt = (
         f"The {noun}s in order: {duration(float(times[0]), 2)} at first, then {duration(steady, 2)}"
     )

@@ -1,0 +1,33 @@
+"""How often a comparison names a false winner, and how often it finds a true 3%."""
+
+import contextlib
+import time
+
+import gpunb
+from common import arguments, busy_core, rigs, row, table
+
+
+def main():
+    given = arguments(__doc__, runs=200)
+    table("device", "1 ms of work against", "runs", "result")
+    for device, rig in rigs(given.on):
+        # Only these rigs' work grows in exact step with its amount.
+        if device.backend not in ("host", "opencl") or "Intel" in device.model:
+            continue
+        amount = rig.amount(0.001)
+        work, slower = (rig.launcher(round(amount * k), False) for k in (1, 1.03))
+        for label, load in (("itself", contextlib.nullcontext), ("itself, a core busy", busy_core)):
+            with load():
+                both = {"a": work, "b": work}
+                named = [gpunb.compare(both, budget=0.3).winner for _ in range(given.runs)]
+            row(device, label, given.runs, f"a winner in {sum(map(bool, named))}")
+        found, longest = [], 0
+        for _ in range(given.runs // 5):
+            start = time.perf_counter()
+            found.append(gpunb.compare({"slower": slower, "work": work}).winner == "work")
+            longest = max(longest, time.perf_counter() - start)
+        row(device, "3% more", len(found), f"found in {sum(found)}, within {longest:.1f} s")
+
+
+if __name__ == "__main__":
+    main()
