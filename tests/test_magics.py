@@ -131,6 +131,8 @@ def test_o_returns_the_timing_and_shows_it_once(kernel):
     reply = kernel.run("%gpu_time -o -n 2 sum(range(9))").check()
     assert len(reply.shown) + len(reply.values) == 1
     assert kernel.value("_.calls") == 2
+    kernel.run("%%gpu_time -oq -n 3\nsum(range(9));  # quiet").check()
+    assert kernel.value("_.calls") == 3
     assert kernel.run("%gpu_time -q -n 2 x = 1").check().displays == []
 
 

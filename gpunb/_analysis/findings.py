@@ -29,7 +29,7 @@ SPIKE_RATIO = 3.0  # a stall, against the median
 SPIKE_SHARE = 0.25  # of all time, lost to stalls
 MODE_RATIO = 1.8
 MODE_SHARE = 0.15  # of the calls, in the rarer mode
-NOISY_HALF_WIDTH = 0.25
+NOISY_HALF_WIDTH = 0.3
 INPUT_SHARE = 0.25  # of a step, spent waiting for data
 
 

@@ -25,7 +25,9 @@ BATCH_COUNTS = (4, 8, 16)
 FEW = 8
 
 
-def median_interval(values: Floats, level: Level = 95) -> tuple[float, float] | None:
+def median_interval(
+    values: Floats, level: Level = 95, batch_counts: tuple[int, ...] = BATCH_COUNTS
+) -> tuple[float, float] | None:
     """The interval for the median of positive `values`, given in the order they were taken.
 
     The uncertainty is found for the share of samples below the median, from how that share
@@ -42,7 +44,7 @@ def median_interval(values: Floats, level: Level = 95) -> tuple[float, float] | 
     below[values == middle] = 0.5
     half = _NORMAL[level] * 0.5 / math.sqrt(n) + 0.5 / n
     farthest = [np.quantile(values, [0.5 - half, 0.5 + half])] if half < 0.5 else [values]
-    for batches in BATCH_COUNTS:
+    for batches in batch_counts:
         if n >= 3 * batches:
             levels = np.array([np.median(batch) for batch in np.array_split(values, batches)])
             multiple = _T[level][batches - 1] / math.sqrt(batches)

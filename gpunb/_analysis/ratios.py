@@ -13,8 +13,8 @@ from gpunb._analysis.units import supported
 
 LEAST_EFFECT = 1.01  # a smaller difference names no winner, however certain it is
 LEAST_PAIRS = 4
-DRIFT = 1.3
-CPU_DEVICE_DRIFT = 2.0
+# How far apart two runs of the same code may be. tests/benchmarks/clean.py checks the CPU figures.
+GPU_DRIFT, HOST_DRIFT, CPU_DEVICE_DRIFT = 1.3, 1.5, 2.0
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,8 @@ def paired_ratio(a: Floats, b: Floats, level: Level = 99) -> Ratio:
     """The median ratio within rounds. What slows the machine for a while cancels in each."""
     ratios = np.maximum(a, 1e-12) / np.maximum(b, 1e-12)
     value = math.exp(float(np.median(np.log(ratios))))
-    interval = median_interval(ratios, level) if len(ratios) >= LEAST_PAIRS else None
+    # With drift gone from the ratios, few long batches would only make the interval erratic.
+    interval = median_interval(ratios, level, (16,)) if len(ratios) >= LEAST_PAIRS else None
     return Ratio(value, *interval) if interval else Ratio(value, None, None)
 
 
@@ -105,4 +106,6 @@ def usual_drift(waited_for: Sequence[str]) -> float:
     A CPU device's worker threads compete for cores with everything else, and may or may not get
     them all for the length of a run.
     """
-    return CPU_DEVICE_DRIFT if any("(CPU:" in device for device in waited_for) else DRIFT
+    if any("(CPU:" in device for device in waited_for):
+        return CPU_DEVICE_DRIFT
+    return GPU_DRIFT if waited_for else HOST_DRIFT

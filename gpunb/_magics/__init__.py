@@ -11,7 +11,7 @@ from gpunb._magics.timing import gpu_time
 
 
 def register(shell: Any) -> None:
-    from IPython.core.magic import needs_local_scope, no_var_expand, output_can_be_silenced
+    from IPython.core.magic import needs_local_scope, no_var_expand
 
     edits = Edits()
 
@@ -32,6 +32,5 @@ def register(shell: Any) -> None:
             raise
 
     time.__doc__, compare.__doc__ = gpu_time.__doc__, gpu_compare.__doc__
-    time = output_can_be_silenced(needs_local_scope(no_var_expand(time)))
-    shell.register_magic_function(time, "line_cell", "gpu_time")
+    shell.register_magic_function(needs_local_scope(no_var_expand(time)), "line_cell", "gpu_time")
     shell.register_magic_function(no_var_expand(compare), "cell", "gpu_compare")

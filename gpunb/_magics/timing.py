@@ -83,14 +83,11 @@ def gpu_time(
             if name is not None:
                 timing = edits.record(timing, fn, setup, source, given.get("--each"), rebound)
         deliver(timing)
+    if value is not None and shell.displayhook.semicolon_at_end_of_expression(source.strip()):
+        value = None
     if "-o" not in given:
         return value
-    if (
-        value is not None
-        and cell is not None
-        and "-q" not in given
-        and not source.rstrip().endswith(";")
-    ):
+    if value is not None and cell is not None and "-q" not in given:
         display(value)
     return timing
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from gpunb import _backends
+from gpunb._analysis.findings import NOISY_HALF_WIDTH
 from gpunb._analysis.intervals import half_width
 from gpunb._analysis.series import Shape, shape_of
 from gpunb._analysis.units import count, duration
@@ -20,7 +21,7 @@ from gpunb._measuring.runner import Runner
 from gpunb._results.samples import PROBE
 
 # With no budget given: seconds of sampling, and how far that stretches while the calls are too
-# few or still changing.
+# few, noisy or still changing.
 BUDGET, STRETCHED = 0.55, 3.0
 SAMPLING_SHARE = 0.8  # of the budget; the rest is for the pipelined and the watched calls
 LEAST_ROUNDS = 2  # the second call may compile too
@@ -70,6 +71,11 @@ def _is(value: object, kind: type) -> bool:
 
 def is_tight(shapes: Sequence[Shape]) -> bool:
     return all(s.steady is not None and half_width(s.steady, s.interval) <= TIGHT for s in shapes)
+
+
+def _is_noisy(shape: Shape) -> bool:
+    """A disturbance may pass, so it is worth sampling on before warning of it."""
+    return half_width(shape.steady or 0.0, shape.interval) >= NOISY_HALF_WIDTH
 
 
 class Sampler:
@@ -163,7 +169,7 @@ class Sampler:
                 shapes = [shape_of(times) for times in later]
                 steady = [len(t) - s.start for t, s in zip(later, shapes, strict=True)]
                 settled = rounds >= ENOUGH_CALLS and all(
-                    s.drift is None and n >= max(ENOUGH_SAMPLES, s.start / 2)
+                    s.drift is None and n >= max(ENOUGH_SAMPLES, s.start / 2) and not _is_noisy(s)
                     for s, n in zip(shapes, steady, strict=True)
                 )
                 if over and (settled or spent + took / 2 >= SAMPLING_SHARE * plan.hard):
