@@ -53,11 +53,11 @@ def select(on: object) -> Selection:
         if own := list(lanes_of([item])):
             lanes += own
         else:
-            names |= {device.name for device in resolve(_name_of(item))} - {"cpu"}
+            names |= {device.name for device in resolve(name_of(item))} - {"cpu"}
     return Selection(frozenset(names), tuple(lanes))
 
 
-def _name_of(item: object) -> str:
+def name_of(item: object) -> str:
     if isinstance(item, str | Device):
         return item if isinstance(item, str) else item.name
     for backend in loaded():

@@ -110,6 +110,10 @@ def timing_from(runner: Runner, samples: Samples, evidence: Evidence, **fields: 
     environment = environment_of(runner.waiter)
     probes = [seen for seen in runner.watched[1:] if seen.depth == Depth.LAUNCHES]
     device_time, why_not = _device_time(probes or runner.watched[: int(len(samples) == 1)])
+    steady = evidence.shape.steady
+    if device_time and steady and device_time > 1.25 * steady:
+        why_not = f"it read {duration(device_time, 2)} in watched calls, which ran slower"
+        device_time = None
     notes = [*fields.pop("notes", ()), *throttling(environment)]
     if why_not:
         notes.append(f"No device clock: {why_not}.")

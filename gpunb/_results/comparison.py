@@ -215,7 +215,8 @@ def comparison_of(
         dataclasses.replace(finding, message=f"[{shorten(name, 40)}] {finding.message}")
         for name, timing in timings.items()
         for finding in timing.findings
-        if finding.level == "warning"
+        # Noise that the variants share cancels, and the rest shows in the ratio's interval.
+        if finding.level == "warning" and not (interleaved and finding.code == "noisy")
     ]
     flips = (
         _flips(best, beaten, timings, interleaved) if best and outputs_agree is not False else ()
