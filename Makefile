@@ -1,0 +1,46 @@
+# Every target does its own set-up, in .venv.
+PYTHON ?= python3
+# Development only: one known torch. For another, or your own GPU's build: make lab TORCH=torch
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: lab test lint notebooks bench opencl browser
+
+lab: opencl
+	$(BIN)/gpunb lab $(ARGS)
+
+test: lint opencl browser
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+notebooks: .venv/.dev opencl
+	$(BIN)/python tests/notebooks.py $(ARGS)
+
+bench: .venv/.dev opencl
+	for script in $(filter-out %/common.py,$(wildcard tests/benchmarks/*.py)); do \
+		echo; echo "## $$script"; $(BIN)/python $$script || exit; done
+
+.venv/.base: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip show --quiet torch 2>/dev/null || $(PIP) '$(TORCH)'
+	$(PIP) -e .
+	touch $@
+
+.venv/.dev: .venv/.base
+	$(PIP) -e '.[dev,jax,sycl]'
+	touch $@
+
+# PoCL's wheel needs the linker, and cannot compile for the newest CPUs; the system's PoCL can.
+opencl: .venv/.base
+	@command -v ld >/dev/null || .ci/need "the linker" binutils
+	@$(BIN)/gpunb devices | grep -Eq '^ +opencl:.*(GPU|PoCL)' || .ci/need "an OpenCL driver" pocl-opencl-icd
+
+browser:
+	@{ command -v chromium || command -v google-chrome; } >/dev/null || .ci/need "a browser" chromium fonts-dejavu-core
