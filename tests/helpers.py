@@ -100,3 +100,10 @@ class Kernel:
 
 def _is_progress(content):
     return content.get("transient", {}).get("display_id", "").startswith("gpunb-progress")
+
+
+def finding_cells():
+    """The set-up in docs/findings.md, and each finding's cell."""
+    text = (ROOT / "docs/findings.md").read_text()
+    cells = re.findall(r"^## `([\w-]+)`.*?```python\n(.*?)```", text, re.S | re.M)
+    return re.search(r"```python\n(.*?)```", text, re.S)[1], dict(cells)
