@@ -66,6 +66,14 @@ def text(value: str, scope: Scope) -> str:
     return _WHOLE.sub(lambda match: str(_evaluate(match[1] or match[2], scope)), value)
 
 
+def label(value: str, scope: Scope) -> str:
+    """As in other magics, what cannot be expanded stays as typed. So does TeX such as `$x$`."""
+    try:
+        return value if re.search(r"\$\w+\$(?!\w)", value) else text(value, scope)
+    except ValueError:
+        return value
+
+
 def code(value: str, scope: Scope) -> str:
     return value
 

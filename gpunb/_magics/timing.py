@@ -20,7 +20,7 @@ from gpunb._measuring.sampler import Plan
 from gpunb._results.timing import Timing
 
 OPTIONS = options.SHARED | {
-    "--name": options.text,
+    "--name": options.label,
     "--profile": None,
     "--fresh": None,
     "--processes": options.whole_number(2),
