@@ -76,11 +76,16 @@ def _wait_for(address, server):
 
 def run_in_new_cell(page, source):
     """Type at the end of the open notebook, run it, and give the cell."""
-    page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]").wait_for()
-    page.locator(".jp-Notebook-footer").click()
+    page.get_by_text(re.compile(r"\(ipykernel\) \| Idle")).wait_for()
     cells = page.locator(".jp-Notebook .jp-CodeCell")
-    cell = cells.nth(cells.count() - 1)
-    cell.locator(".cm-content").fill(source)
-    page.keyboard.press("Control+Enter")
-    cell.locator(".jp-InputPrompt").get_by_text(re.compile(r"\[\d+\]")).wait_for()
-    return cell
+    cell = cells.nth(cells.count())
+    page.locator(".jp-Notebook-footer").click()
+    editor, prompt = cell.locator(".cm-content"), cell.locator(".jp-InputPrompt")
+    editor.fill(source)
+    for _ in range(240):  # JupyterLab drops a run that is asked for while its kernel connects
+        if re.search(r"\d", shown := prompt.inner_text()):
+            return cell
+        if "*" not in shown:
+            editor.press("Control+Enter")
+        page.wait_for_timeout(500)
+    raise TimeoutError("the cell did not run")
