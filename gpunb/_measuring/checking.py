@@ -45,6 +45,7 @@ class Checker:
         }
         self._first: dict[str, Output] = {}
         self._second: dict[str, Output] = {}
+        self._expected: dict[str, Output] = {}
 
     def around_first(self, name: str) -> tuple[Callable[[], None], Callable[[object], None]]:
         """What to do just before a variant's first call, and with its output just after."""
@@ -70,8 +71,7 @@ class Checker:
             if self._check is False:
                 return
             if not buffers:
-                value = _copied(output) if callable(self._check) else None
-                store[name] = Output(_leaves(output, "the output"), value)
+                store[name] = self._copy_of(output)
                 return
             written = [(label, array.read()) for label, array in buffers]
             copies = [values.data for _, values in written]
@@ -85,8 +85,20 @@ class Checker:
 
         return poison, collect
 
-    def mismatch(self, names: Sequence[str]) -> tuple[str, str, str] | None:
-        """The first variant that disagrees with the reference, that reference, and how."""
+    def _copy_of(self, output: object) -> Output:
+        value = _copied(output) if callable(self._check) else None
+        return Output(_leaves(output, "the output"), value)
+
+    def expect(self, references: Mapping[str, Callable[[], object]]) -> None:
+        """Hold variants against what these functions return, and not against each other."""
+        computed = {fn: self._copy_of(fn()) for fn in dict.fromkeys(references.values())}
+        self._expected = {name: computed[fn] for name, fn in references.items()}
+
+    def may_be_random(self, names: Sequence[str]) -> bool:
+        return not self._expected and self._mismatch(names) is not None
+
+    def _mismatch(self, names: Sequence[str]) -> tuple[str, str, str] | None:
+        """The first variant that disagrees with the first of all, that one, and how."""
         present = self._present(names)
         for name in present[1:]:
             if how := self._difference(self._first[name], self._first[present[0]]):
@@ -110,6 +122,26 @@ class Checker:
         return _leaf_difference(a, b)
 
     def outcome(self, names: Sequence[str]) -> Outcome:
+        """The verdict. The copies are let go, so that they do not crowd the calls to come."""
+        found = self._against_references(names) if self._expected else self._among_variants(names)
+        for copies in (self._first, self._second, self._expected):
+            copies.clear()
+        return found
+
+    def _against_references(self, names: Sequence[str]) -> Outcome:
+        findings = [
+            _differing(f"{name} does not match the reference ({how}), so nothing wins.")
+            for name, expected in self._expected.items()
+            if (how := self._difference(self._first[name], expected))
+        ]
+        if findings:
+            return Outcome(False, tuple(findings))
+        if others := [name for name in names if name not in self._expected]:
+            note = f"Outputs match the reference, but there is none for {', '.join(others)}."
+            return Outcome(None, notes=(note,))
+        return Outcome(True, notes=("The outputs match the reference.",))
+
+    def _among_variants(self, names: Sequence[str]) -> Outcome:
         if self._check is False or len(names) < 2:
             return Outcome(None, notes=("Outputs were not checked.",) * (len(names) > 1))
         present = self._present(names)
@@ -118,7 +150,7 @@ class Checker:
             if any(self._buffers.values()):
                 why = "no variant wrote to the buffers named in `outputs`"
             return Outcome(None, notes=(f"Outputs were not checked: {why}.",))
-        if (found := self.mismatch(names)) is None:
+        if (found := self._mismatch(names)) is None:
             if absent := [name for name in names if name not in present]:
                 note = f"Outputs were not checked for {', '.join(absent)}, with none to compare."
                 return Outcome(None, notes=(note,))
@@ -134,13 +166,13 @@ class Checker:
             note = "Outputs were not checked: they are random, or change from call to call."
             return Outcome(None, notes=(note,))
         unsteady = f"; {' and '.join(varying)} also changed from call to call" * bool(varying)
-        finding = Finding(
-            "outputs-differ",
-            "warning",
-            f"{name} and {reference} give different results ({how}{unsteady}), so neither wins.",
-            "Mend the wrong one, or say what is close enough with `check`.",
-        )
-        return Outcome(False, (finding,))
+        said = f"{name} and {reference} give different results ({how}{unsteady}), so neither wins."
+        return Outcome(False, (_differing(said),))
+
+
+def _differing(message: str) -> Finding:
+    remedy = "Mend the wrong one, or say what is close enough with `check`."
+    return Finding("outputs-differ", "warning", message, remedy)
 
 
 def _form(output: Output) -> list[tuple[int, ...]]:

@@ -2,25 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from itertools import combinations
+from typing import TypeVar
 
 from gpunb._analysis.findings import growth_finding
 from gpunb._analysis.ratios import LEAST_EFFECT, paired_ratio
 from gpunb._analysis.series import Shape
-from gpunb._display.progress import Progress
-from gpunb._measuring.checking import Check, Checker, Outcome
+from gpunb._display.progress import Progress, progress_of
+from gpunb._measuring.checking import Check, Checker
 from gpunb._measuring.compiles import Compiles
 from gpunb._measuring.measure import Options, Subject, explain
 from gpunb._measuring.runner import Runner, require_callable
-from gpunb._measuring.sampler import Plan, Sampler
+from gpunb._measuring.sampler import Plan, Sampler, Turn
 from gpunb._results.comparison import Comparison, comparison_of
 from gpunb._results.timing import Timing
 
 BUDGET = 2.5
 # Sampling stops early when each pair's interval is this tight, or clears a tie by several widths.
 TIGHT, CLEAR = 0.005, 3.0
+LONG_PAUSE = 1e-3  # in a longer one, another cell may have queued work
+
+T = TypeVar("T")
+Pausing = Generator[None, None, T]  # a run that yields between calls, and returns its result
+
+
+def finish(run: Pausing[T]) -> T:
+    __tracebackhide__ = True
+    try:
+        while True:
+            next(run)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+    finally:
+        run.close()
 
 
 def compare(
@@ -67,7 +85,11 @@ def check_variants(variants: object, least: int) -> None:
 
 
 class Contest:
-    """With `on_failure`, a variant that fails is reported to it and the others go on."""
+    """With `on_failure`, a variant that fails is reported to it and the others go on.
+
+    `references` give what variants should return. They run after every first call, so that they
+    warm nothing up.
+    """
 
     def __init__(
         self,
@@ -76,9 +98,11 @@ class Contest:
         check: Check,
         outputs: object,
         on_failure: Callable[[str, Exception], None] | None = None,
+        references: Mapping[str, Callable[[], object]] | None = None,
     ) -> None:
         self._variants, self._options, self._on_failure = variants, options, on_failure
         self._checker = Checker(list(variants), check, outputs)
+        self._references = references or {}
         self._subjects: dict[Runner, Subject] = {}
         self._runners: list[Runner] = []
         self._running: Subject | None = None
@@ -86,7 +110,27 @@ class Contest:
     def run(self) -> Comparison:
         """Raises `NothingLeft` if every variant has failed."""
         __tracebackhide__ = True
-        progress = Progress(self._options.progress)
+        with self._listening() as turns:
+            for turn in turns:
+                self._take(*turn)
+            return self._result
+
+    def pausing(self) -> Pausing[Comparison]:
+        """As `run`, with a pause after each turn. Throw `KeyboardInterrupt` in to cancel."""
+        __tracebackhide__ = True
+        with self._listening() as turns:
+            for turn in turns:
+                self._take(*turn)
+                paused = time.monotonic()
+                yield
+                if time.monotonic() - paused > LONG_PAUSE:
+                    self._settle()
+            return self._result
+
+    @contextmanager
+    def _listening(self) -> Iterator[Iterator[Turn]]:
+        __tracebackhide__ = True
+        progress = progress_of(self._options.progress)
         with ExitStack() as hooks:
             hooks.callback(progress.close)
             compiles = Compiles(hooks)
@@ -95,37 +139,40 @@ class Contest:
                 self._subjects[subject.runner] = subject
             self._runners += self._subjects
             try:
-                return self._run(progress)
+                with closing(self._turns(progress)) as turns:
+                    yield turns
             except BaseException as error:
                 found = {str(s.name): t for s in self._subjects.values() if (t := s.partial(error))}
                 note = "The run was cut short, and outputs were not checked."
-                partial = comparison_of(found, interleaved=True, notes=[note]) if found else None
-                explain(error, self._running, partial)
+                so_far = comparison_of(found, interleaved=True, notes=[note]) if found else None
+                explain(error, self._running, so_far)
                 raise
 
-    def _run(self, progress: Progress) -> Comparison:
+    def _turns(self, progress: Progress) -> Generator[Turn, None, None]:
         __tracebackhide__ = True
+        checker, plan = self._checker, self._options.plan
         for runner, subject in self._subjects.items():
             progress.show(f"first call of {subject.name}")
-            self._checked(runner, subject.first, self._checker.around_first)
+            yield runner, partial(self._checked, runner, subject.first, checker.around_first)
+        checker.expect({n: self._references[n] for n in self._names() if n in self._references})
         for runner in self._runners:  # a later variant may have started a device
             runner.waiter.scan()
-            runner.waiter.drain()
-        plan = self._options.plan
-        sampler = Sampler(self._runners, plan, progress, self._is_decided, self._call)
+        self._settle()
+        sampler = Sampler(self._runners, plan, progress, self._is_decided)
         with self._options.repeats():
-            if plan.calls != 1 and self._checker.mismatch(self._names()):
+            if plan.calls != 1 and checker.may_be_random(self._names()):
                 for runner in list(self._runners):
-                    self._checked(runner, runner.extra, self._checker.around_second)
-            outcome: Outcome = self._checker.outcome(self._names())
-            sampler.run()
+                    second = partial(self._checked, runner, runner.extra, checker.around_second)
+                    yield runner, second
+            outcome = checker.outcome(self._names())
+            yield from sampler.turns()
             growth = sampler.gauges.growth(sampler.rounds * len(self._runners))
             timings = {
                 str(self._subjects[r].name): self._subjects[r].timing() for r in self._runners
             }
         if not timings:
             raise NothingLeft
-        return comparison_of(
+        self._result = comparison_of(
             timings,
             interleaved=True,
             outputs_agree=outcome.agree,
@@ -136,6 +183,10 @@ class Contest:
     def _names(self) -> list[str]:
         return [str(self._subjects[runner].name) for runner in self._runners]
 
+    def _settle(self) -> None:
+        for runner in self._runners:
+            runner.waiter.drain()
+
     def _checked(
         self,
         runner: Runner,
@@ -144,19 +195,14 @@ class Contest:
     ) -> None:
         __tracebackhide__ = True
         runner.once, collect = around(str(self._subjects[runner].name))
+        call()
+        collect(runner.output)
 
-        def run() -> None:
-            __tracebackhide__ = True
-            call()
-            collect(runner.output)
-
-        self._call(runner, run)
-
-    def _call(self, runner: Runner, run: Callable[[], object]) -> None:
+    def _take(self, runner: Runner, call: Callable[[], object]) -> None:
         __tracebackhide__ = True
         self._running = self._subjects[runner]
         try:
-            run()
+            call()
         except Exception as error:
             if self._on_failure is None:
                 raise

@@ -12,7 +12,7 @@ from gpunb._analysis.evidence import Growth
 from gpunb._analysis.units import count
 from gpunb._backends.base import Depth
 from gpunb._backends.names import select
-from gpunb._display.progress import Progress
+from gpunb._display.progress import Progress, progress_of
 from gpunb._measuring import verdict
 from gpunb._measuring.compiles import Compiles
 from gpunb._measuring.idleness import no_work
@@ -33,7 +33,7 @@ class Options:
     on: object = None
     each: Callable[[], object] | None = None
     flush_cache: bool = False
-    progress: bool = True
+    progress: bool | Progress = True
     repeats: Callable[[], AbstractContextManager[object]] = nullcontext
 
 
@@ -63,7 +63,7 @@ def run_measure(
 ) -> tuple[Timing, object]:
     """The timing, and what the last call returned."""
     __tracebackhide__ = True
-    progress = Progress(options.progress)
+    progress = progress_of(options.progress)
     with ExitStack() as hooks:
         hooks.callback(progress.close)
         subject = Subject(fn, name, options, Compiles(hooks))

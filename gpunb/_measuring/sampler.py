@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import numbers
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from gpunb import _backends
 from gpunb._analysis.findings import NOISY_HALF_WIDTH
@@ -31,6 +32,11 @@ ENOUGH_CALLS, ENOUGH_SAMPLES = 32, 8
 TIGHT, TIGHT_SAMPLES = 0.01, 20
 MOST_PROBES = 25
 MOST_PIPELINED = 500  # calls in a burst
+
+# A runner's next piece of work. Whoever iterates makes the call, and so may pause between calls.
+# It also keeps the timed code out of generators, which would turn its StopIteration into another
+# error.
+Turn = tuple[Runner, Callable[[], object]]
 
 
 @dataclass(frozen=True)
@@ -87,11 +93,10 @@ class Sampler:
         plan: Plan,
         progress: Progress,
         is_decided: Callable[[Sequence[Shape]], bool] = is_tight,
-        call: Callable[[Runner, Callable[[], object]], object] = lambda _, run: run(),
     ) -> None:
-        """`call` makes each call, and may take a runner that fails off the list."""
+        """A runner that fails may be taken off the list between turns."""
         self._runners, self._plan, self._progress = runners, plan, progress
-        self._is_decided, self._call = is_decided, call
+        self._is_decided = is_decided
         self._order = random.Random()  # the user's own random state stays as it is
         self.gauges = Gauges()
         self.rounds = 0
@@ -99,32 +104,34 @@ class Sampler:
 
     def run(self) -> None:
         __tracebackhide__ = True
+        for _, call in self.turns():
+            call()
+
+    def turns(self) -> Iterator[Turn]:
         if (calls := self._plan.calls) is not None:
-            self._exactly(calls - max((runner.calls for runner in self._runners), default=calls))
+            made = max((runner.calls for runner in self._runners), default=calls)
+            yield from self._exactly(calls - made)
             return
         for runner in self._runners:
             runner.may_batch = True
-        self._within_budget()
-        self._each(self._probe)
+        yield from self._within_budget()
+        yield from self._each(self._probe)
         if any(runner.missed_a_queue for runner in self._runners):
-            self._each(Runner.start_over)
-            self._within_budget()
-        self._each(self._pipeline)
+            yield from self._each(Runner.start_over)
+            yield from self._within_budget()
+        yield from self._each(self._pipeline)
         if self._plan.profile:
-            self._each(lambda runner: runner.watch(PROBE, Depth.PROFILE))
+            yield from self._each(partial(Runner.watch, stage=PROBE, depth=Depth.PROFILE))
 
-    def _each(self, action: Callable[[Runner], object], *, shuffled: bool = False) -> None:
-        __tracebackhide__ = True
-        runners = list(self._runners)
+    def _each(self, action: Callable[[Runner], object], *, shuffled: bool = False) -> list[Turn]:
+        turns: list[Turn] = [(runner, partial(action, runner)) for runner in self._runners]
         if shuffled:
-            self._order.shuffle(runners)
-        for runner in runners:
-            self._call(runner, lambda: action(runner))  # noqa: B023
+            self._order.shuffle(turns)
+        return turns
 
-    def _round(self) -> bool:
+    def _round(self) -> Generator[Turn, None, bool]:
         """One sample of each runner. Returns whether it is time to look at the samples."""
-        __tracebackhide__ = True
-        self._each(Runner.sample, shuffled=len(self._runners) > 1)
+        yield from self._each(Runner.sample, shuffled=len(self._runners) > 1)
         self.rounds += 1
         if self.rounds < self._next_look:
             return False
@@ -133,30 +140,28 @@ class Sampler:
         self.gauges.read(sum(runner.calls for runner in self._runners), lanes.values())
         return True
 
-    def _exactly(self, calls: int) -> None:
+    def _exactly(self, calls: int) -> Iterator[Turn]:
         """The last few of the calls are watched, if that can tell something about a device."""
-        __tracebackhide__ = True
         profiles = int(self._plan.profile and calls > 0)
         on_device = any(runner.waiter.active for runner in self._runners)
         probes = min(5, (calls - profiles + 1) // 5) if on_device else 0
         for done in range(calls - probes - profiles):
-            self._round()
+            yield from self._round()
             if self._progress.due():
                 self._progress.show(f"call {done + 2:,} of {calls + 1:,}", done / calls)
         depths = [Depth.LAUNCHES] * probes + [Depth.PROFILE] * profiles
         if probes > 1 and _has_torch():
             depths[probes - 1] = Depth.OPERATORS
         for depth in depths:
-            self._each(lambda runner: runner.watch(PROBE, depth))  # noqa: B023
+            yield from self._each(partial(Runner.watch, stage=PROBE, depth=depth))
 
-    def _within_budget(self) -> None:
-        __tracebackhide__ = True
+    def _within_budget(self) -> Iterator[Turn]:
         plan, start = self._plan, clock.now()
         opening: list[float] = []
         rounds, forgiven, last = 0, 0.0, start
         limit = SAMPLING_SHARE * plan.soft
         while self._runners:
-            look = self._round()
+            look = yield from self._round()
             rounds, now = rounds + 1, clock.now()
             took, last = now - last, now
             if rounds <= 5:  # a compile in the second or third call is not held against the budget

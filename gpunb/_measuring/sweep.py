@@ -7,17 +7,19 @@ import itertools
 import math
 import numbers
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from gpunb._backends.base import Device
 from gpunb._backends.names import select
 from gpunb._display.progress import Progress
 from gpunb._measuring.checking import Check, Checker
-from gpunb._measuring.compare import Contest, NothingLeft, check_variants
+from gpunb._measuring.compare import Contest, NothingLeft, Pausing, check_variants, finish
 from gpunb._measuring.measure import Options, explain
 from gpunb._measuring.sampler import Plan
+from gpunb._results.comparison import Comparison
 from gpunb._results.sweep import MEASURED_COLUMNS, Coordinate, Failure, Point, Sweep
 
 BUDGET = 0.4  # per point
@@ -28,6 +30,7 @@ _OUT_OF_MEMORY = re.compile(
 )
 
 Amount = Callable[..., float] | float | None
+Failed = Callable[[str, Exception], None]
 
 
 def sweep(
@@ -49,63 +52,81 @@ def sweep(
     fails is recorded, and the rest go on. After an interrupt, the points so far are returned.
     """
     __tracebackhide__ = True
-    values = _checked_axes(make, axes)
+    grid = grid_of(make, axes)
     options = Options(Plan(calls, budget, BUDGET), on, None, flush_cache, progress=False)
     select(on), Checker([], check, None)  # a wrong argument is an error, not a failed point
-    grid = [dict(zip(values, at, strict=True)) for at in itertools.product(*values.values())]
     amounts = [(_amount(operations, at, "operations"), _amount(bytes, at, "bytes")) for at in grid]
-    points: list[Point] = []
-    progress = Progress()
+
+    def contest(at: dict[str, Any], failed: Failed) -> Pausing[Comparison]:
+        variants = make(**at)
+        try:
+            check_variants(variants, least=1)
+        except (TypeError, ValueError) as error:
+            raise _Misuse from error
+        return Contest(variants, options, check, None, failed).pausing()
+
+    return finish(sweeping(grid, contest, Progress(), amounts))
+
+
+class _Misuse(Exception):
+    """Its cause is an error in how `sweep` was called, and not a point that failed."""
+
+
+def sweeping(
+    grid: Sequence[dict[str, Any]],
+    contest: Callable[[dict[str, Any], Failed], Pausing[Comparison]],
+    progress: Progress,
+    amounts: Sequence[tuple[float | None, float | None]] = (),
+) -> Pausing[Sweep]:
+    __tracebackhide__ = True
+    axes, points = tuple(grid[0]), list[Point]()
     try:
-        for at, amount in zip(grid, amounts, strict=True):
-            where = ", ".join(f"{axis} = {_coordinate(value)}" for axis, value in at.items())
-            progress.show(
-                f"point {len(points) + 1} of {len(grid)}: {where}", len(points) / len(grid)
-            )
-            points.append(_measure_point(make, at, options, check, amount))
+        for i, at in enumerate(grid):
+            coordinates = {axis: _coordinate(value) for axis, value in at.items()}
+            where = ", ".join(f"{axis} = {value}" for axis, value in coordinates.items())
+            progress.show(f"point {i + 1} of {len(grid)}: {where}", i / len(grid))
+            comparison, failures = yield from _attempt(partial(contest, at))
+            amount = amounts[i] if amounts else (None, None)
+            points.append(Point(coordinates, comparison, failures, *amount))
     except KeyboardInterrupt:
         pass  # the caller's `result = sweep(...)` must complete, or the work would be lost
     except BaseException as error:
-        explain(error, None, Sweep(axes=tuple(values), points=tuple(points), complete=False))
+        explain(error, None, Sweep(axes=axes, points=tuple(points), complete=False))
         raise
     finally:
         progress.close()
-    return Sweep(axes=tuple(values), points=tuple(points), complete=len(points) == len(grid))
+    return Sweep(axes=axes, points=tuple(points), complete=len(points) == len(grid))
 
 
-def _measure_point(
-    make: Callable[..., Any],
-    at: dict[str, Any],
-    options: Options,
-    check: Check,
-    amount: tuple[float | None, float | None],
-) -> Point:
+def _attempt(
+    contest: Callable[[Failed], Pausing[Comparison]],
+) -> Pausing[tuple[Comparison | None, tuple[Failure, ...]]]:
     __tracebackhide__ = True
     failures: list[Failure] = []
     comparison = None
 
     def failed(variant: str | None, error: Exception) -> None:
-        # Only the text is kept: the traceback would hold on to the memory that ran out.
-        message = f"{type(error).__name__}: {error}"
-        no_memory = isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(message))
-        failures.append(Failure(variant, no_memory, message))
+        failures.append(failure_of(variant, error))
 
     try:
-        variants = make(**at)
-    except Exception as error:
+        comparison = yield from contest(failed)
+    except NothingLeft:
+        pass
+    except _Misuse as misuse:
+        raise misuse.__cause__ or misuse from None
+    except Exception as error:  # in `make`, in the check, or in copying an output for it
         failed(None, error)
-    else:
-        check_variants(variants, least=1)
-        try:
-            with suppress(NothingLeft):
-                comparison = Contest(variants, options, check, None, failed).run()
-        except Exception as error:  # in the check, or in copying an output for it
-            failed(None, error)
-    coordinates = {axis: _coordinate(value) for axis, value in at.items()}
-    return Point(coordinates, comparison, tuple(failures), *amount)
+    return comparison, tuple(failures)
 
 
-def _checked_axes(make: object, axes: object) -> dict[str, list[Any]]:
+def failure_of(variant: str | None, error: Exception) -> Failure:
+    """Only the text is kept: the traceback would hold on to the memory that ran out."""
+    message = f"{type(error).__name__}: {error}"
+    no_memory = isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(message))
+    return Failure(variant, no_memory, message)
+
+
+def grid_of(make: object, axes: object) -> list[dict[str, Any]]:
     if not isinstance(axes, Mapping) or not axes:
         raise TypeError("`axes` is a dict of name to values, such as {'n': [64, 256, 1024]}.")
     values = {}
@@ -126,7 +147,7 @@ def _checked_axes(make: object, axes: object) -> dict[str, list[Any]]:
             inspect.signature(make).bind(**values)
     except TypeError as error:
         raise TypeError(f"`make` does not take the axes {list(values)}: {error}.") from None
-    return values
+    return [dict(zip(values, at, strict=True)) for at in itertools.product(*values.values())]
 
 
 def _amount(amount: Amount, at: dict[str, Any], name: str) -> float | None:
