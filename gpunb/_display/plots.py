@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpunb._analysis.intervals import Floats
+from gpunb._analysis.ratios import Cost
 from gpunb._analysis.units import duration, percent, time_unit
 from gpunb._display.report import BLUE, GREY, ORANGE, PALETTE, RED, shorten
 
@@ -68,11 +69,11 @@ def _legend(ax: Axes) -> None:
     ax.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
 
 
-def _thinned(times: Floats) -> Any:
+def _thinned(times: Floats, most: int = MOST_POINTS) -> Any:
     """Indices of a drawable number of points: the slowest and a typical one of each stretch."""
-    if len(times) <= MOST_POINTS:
+    if len(times) <= most:
         return np.arange(len(times))
-    edges = np.linspace(0, len(times), MOST_POINTS // 2 + 1).astype(int)
+    edges = np.linspace(0, len(times), most // 2 + 1).astype(int)
     slowest = [a + int(np.argmax(times[a:b])) for a, b in pairwise(edges)]
     return np.union1d(edges[:-1], slowest)
 
@@ -194,4 +195,93 @@ def timeline(
         ax.broken_barh(stretches, (i - 0.35, 0.7), facecolor=colour, edgecolor=colour, lw=0.3)
     ax.set_yticks(range(len(rows)), [literal(name) for name, _ in rows])
     ax.set(xlabel=f"time ({unit})", xlim=(0, length / size), ylim=(len(rows) - 0.4, -0.6))
+    return ax
+
+
+def _style(i: int) -> dict[str, Any]:
+    return {"color": PALETTE[i % len(PALETTE)], "ls": ("-", "--", ":")[i // len(PALETTE) % 3]}
+
+
+def _plain_numbers(axis: Axis) -> None:
+    from matplotlib import ticker
+
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high / low < 60 else (1,)))
+    axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    axis.set_minor_locator(ticker.NullLocator())
+
+
+def orders(ax: Axes, series: Mapping[str, tuple[Floats, Floats]]) -> Axes:
+    """Each name's times against call number, stretched so that the first few calls show."""
+    for i, (name, (numbers, times)) in enumerate(series.items()):
+        keep = np.union1d(np.arange(min(len(times), 40)), _thinned(times, 300))
+        ax.plot(numbers[keep], times[keep], label=literal(name), lw=1, **_style(i))
+        ax.plot(numbers[0], times[0], MARKERS[i % len(MARKERS)], color=_style(i)["color"])
+    ax.set(xscale="log", yscale="log", xlabel="call", ylabel="time per call")
+    _plain_numbers(ax.xaxis)
+    _log_times(ax.yaxis)
+    _legend(ax)
+    return ax
+
+
+def distributions(ax: Axes, series: Mapping[str, Floats]) -> Axes:
+    """The time at each percentile. Where two lines cross, the ranking depends on which one asks."""
+    for i, (name, times) in enumerate(series.items()):
+        shares = np.linspace(0, 100, 401)
+        ax.plot(shares, np.percentile(times, shares), label=literal(name), **_style(i))
+    ax.set(xlabel="percentile of the steady calls", ylabel="time per call", xlim=(0, 100))
+    ax.set_xticks([0, 25, 50, 75, 90, 99])
+    ax.grid(axis="x", alpha=0.25)
+    if series:
+        ax.set_yscale("log")
+        _log_times(ax.yaxis)
+        _legend(ax)
+    return ax
+
+
+def totals(ax: Axes, costs: Mapping[str, Cost], made: Mapping[str, int], at: float | None) -> Axes:
+    """Total time against calls. Beyond the calls that were made, a line is a projection."""
+    at = at if at and 1 < at < np.inf else None
+    calls = np.unique(np.geomspace(1, max(100, 10 * (at or 0)), 120).round())
+    projected = False
+    for i, (name, cost) in enumerate(costs.items()):
+        known = len(cost.opening)
+        total = cost.totals(known)[np.minimum(calls, known).astype(int) - 1]
+        total += np.maximum(calls - known, 0) * cost.steady
+        last = int(np.searchsorted(calls, made[name], side="right"))
+        ax.plot(calls[:last], total[:last], label=literal(name), **_style(i))
+        ax.plot(calls[last - 1 :], total[last - 1 :], color=_style(i)["color"], ls=(0, (1, 1)))
+        projected |= last < len(calls)
+    if projected:
+        ax.plot([], [], color=GREY, ls=(0, (1, 1)), label="projected")
+    if at:
+        ax.axvline(at, color=GREY, lw=1, label=f"break-even: call {at:,.0f}")
+    ax.set(xlabel="calls", ylabel="total time")
+    if costs:
+        ax.set(xscale="log", yscale="log")
+        _plain_numbers(ax.xaxis)
+        _log_times(ax.yaxis)
+        _legend(ax)
+    return ax
+
+
+def roofline(
+    ax: Axes,
+    bandwidth: float,
+    compute: float,
+    mixes: Sequence[tuple[float, float]],
+    placed: Mapping[str, tuple[float, float]],
+) -> Axes:
+    """Points are operations per byte, and operations per second."""
+    ridge, xs = compute / bandwidth, [x for x, _ in (*mixes, *placed.values())]
+    x = np.array([min(*xs, ridge) / 2, ridge, max(*xs, ridge) * 2])
+    ax.plot(x, np.minimum(compute, bandwidth * x) / 1e9, color=GREY, label="measured roofs")
+    ax.plot(*(np.array(mixes) / (1, 1e9)).T, ".", color=GREY, label="test kernel")
+    for i, (name, (intensity, flops)) in enumerate(placed.items()):
+        marker, colour = MARKERS[i % len(MARKERS)], _style(i + i // len(MARKERS))["color"]
+        ax.plot(intensity, flops / 1e9, marker, color=colour, ms=7, label=literal(name))
+    ax.set(xscale="log", yscale="log", xlabel="operations per byte", ylabel="GFLOP/s")
+    _plain_numbers(ax.xaxis)
+    _plain_numbers(ax.yaxis)
+    _legend(ax)
     return ax

@@ -14,6 +14,7 @@ from typing import Any
 
 from gpunb._backends.base import Device
 from gpunb._backends.names import select
+from gpunb._display.privacy import anonymous
 from gpunb._display.progress import Progress
 from gpunb._measuring.checking import Check, Checker
 from gpunb._measuring.compare import Contest, NothingLeft, Pausing, check_variants, finish
@@ -121,7 +122,7 @@ def _attempt(
 
 def failure_of(variant: str | None, error: Exception) -> Failure:
     """Only the text is kept: the traceback would hold on to the memory that ran out."""
-    message = f"{type(error).__name__}: {error}"
+    message = anonymous(f"{type(error).__name__}: {error}")
     no_memory = isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(message))
     return Failure(variant, no_memory, message)
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from gpunb._display.html import to_html
-from gpunb._display.report import Report
+from gpunb._display.report import Report, Table
+from gpunb._display.markdown import to_markdown
+from gpunb._display.privacy import anonymous
+from gpunb._results.files import write_text
 from gpunb._display.text import to_text
 from gpunb._results.saving import write_result
 
@@ -30,6 +33,21 @@ class Result:
         """Draw with matplotlib, on `ax` or in a new figure."""
         raise NotImplementedError
 
+    def to_markdown(self) -> str:
+        """A summary with the environment, for a bug report. It names no user, host or home."""
+        found = self._environments()
+        keys = dict.fromkeys(key for own in found.values() for key in own)
+        rows = [[key, *(str(own.get(key, "")) for own in found.values())] for key in keys]
+        return to_markdown(self._report(), Table(["", *found], rows))
+
+    def to_csv(self, path: str | os.PathLike[str]) -> None:
+        """Write `to_frame()` so that a spreadsheet takes no name for a formula."""
+        write_csv(self.to_frame(), path)
+
+    def _environments(self) -> dict[str, Environment]:
+        """By machine."""
+        raise NotImplementedError
+
     def _report(self) -> Report:
         raise NotImplementedError
 
@@ -44,6 +62,28 @@ def frame(data: Any, **options: Any) -> Any:
     import pandas
 
     return pandas.DataFrame(data, **options)
+
+
+def write_csv(table: Any, path: str | os.PathLike[str]) -> None:
+    def inert(cell: object) -> object:
+        if not isinstance(cell, str):
+            return cell
+        return "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + anonymous(cell)
+
+    table = table.rename(columns=inert).apply(
+        lambda column: column if column.dtype.kind in "biuf" else column.map(inert)
+    )
+    write_text(path, table.to_csv(index=False))
+
+
+def merged(environments: Iterable[Environment]) -> Environment:
+    """What several timings of one run know together. What changed between them is left out."""
+    found: Environment = {}
+    varying = set()
+    for environment in environments:
+        varying |= {key for key, value in environment.items() if found.get(key, value) != value}
+        found |= environment
+    return {key: value for key, value in found.items() if key not in varying}
 
 
 def where(waited_for: tuple[str, ...], environment: Mapping[str, object]) -> str:

@@ -18,7 +18,7 @@ from gpunb._analysis.ratios import Cost, Ratio
 from gpunb._analysis.units import count, duration, estimate, factor
 from gpunb._display import plots
 from gpunb._display.report import Report, Table, shorten
-from gpunb._results.base import Result, frame, where
+from gpunb._results.base import Environment, Result, frame, merged, where
 from gpunb._results.samples import STEADY, WARMUP
 from gpunb._results.timing import Timing
 
@@ -90,19 +90,45 @@ class Comparison(Result):
         has_ratio = fastest is not None and self.timings[name].steady is not None
         return _ratio(self.pairs, name, fastest) if fastest and has_ratio else None
 
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """Each variant's steady time with its interval, its first call and its unsynced time."""
-        timings = self.timings.values()
-        steady = [t.steady and (t.steady, *(t.interval or (t.steady, t.steady))) for t in timings]
-        return plots.estimates(
-            plots.new_axes(ax, 1.3 + 0.4 * len(timings)),
-            list(self.timings),
-            [triple or None for triple in steady],
-            {
-                "first call": [t.first for t in timings],
-                "without sync": [t.launch_time if t.waited_for else None for t in timings],
-            },
-        )
+    def plot(self, ax: Axes | None = None, *, view: str = "times") -> Axes:
+        """`times`: each variant's steady time, first call and unsynced time. `calls`: the calls in
+        order. `distribution`: the steady calls. `break-even`: total time against calls."""
+        timings = self.timings
+        steady = {name: timing for name, timing in timings.items() if timing.steady}
+        if view == "times":
+            unsynced = [t.launch_time if t.waited_for else None for t in timings.values()]
+            return plots.estimates(
+                plots.new_axes(ax, 1.3 + 0.4 * len(timings)),
+                list(timings),
+                [t._estimate() for t in timings.values()],
+                {"first call": [t.first for t in timings.values()], "without sync": unsynced},
+            )
+        if view == "calls":
+            masks = {name: t.samples._stage <= STEADY for name, t in timings.items()}
+            calls = {
+                name: (t._call_numbers()[masks[name]], t.samples._total[masks[name]])
+                for name, t in timings.items()
+            }
+            return plots.orders(plots.new_axes(ax), calls)
+        if view == "distribution":
+            times = {name: timing._steady_times for name, timing in steady.items()}
+            return plots.distributions(plots.new_axes(ax), times)
+        if view == "break-even":
+            known = all(timing.startup is not None for timing in steady.values())
+            costs = {name: _cost(timing, known) for name, timing in steady.items()}
+            made = {name: timing.calls for name, timing in steady.items()}
+            return plots.totals(plots.new_axes(ax), costs, made, self._repaid())
+        raise ValueError(f"`view` is times, calls, distribution or break-even, not {view!r}.")
+
+    def _repaid(self) -> float | None:
+        """The call from which the winner is ahead of every other variant."""
+        best = self.winner
+        if best is None:
+            return None
+        return max((self.break_even(best, b) for b in self.timings if b != best), default=None)
+
+    def _environments(self) -> dict[str, Environment]:
+        return {"": merged(timing.environment for timing in self.timings.values())}
 
     def _report(self) -> Report:
         synced = any(timing.waited_for for timing in self.timings.values())
@@ -128,6 +154,8 @@ class Comparison(Result):
         if self.outputs_agree is False:
             return "No winner", "the variants do not compute the same thing"
         rivals = {n: r for n in self.timings if n != fastest and (r := self._to_fastest(n))}
+        if fastest and len(self.timings) == 1:
+            return shorten(fastest, 40), "the only variant"
         if fastest is None or not rivals:
             return "No winner", "there are no two steady times to compare"
         rival = min(rivals, key=lambda name: rivals[name].low or 0)

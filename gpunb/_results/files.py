@@ -1,4 +1,4 @@
-"""Opening users' files: compressed or not, in the encodings that tools write, up to a limit."""
+"""Users' files: read in the encodings that tools write, up to a limit, and written atomically."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import codecs
 import gzip
 import json
 import os
+import uuid
 import zlib
 from pathlib import Path
 from typing import Any
@@ -20,17 +21,17 @@ class FileError(ValueError):
     """A file cannot be read as what it was taken for. The message names the file and the cause."""
 
 
-def read_text(path: str | os.PathLike[str]) -> str:
-    data = bytearray()
+def read_text(path: str | os.PathLike[str], limit: int | None = None) -> str:
+    data, limit = bytearray(), limit or MOST_BYTES
     with Path(path).expanduser().open("rb") as file:
-        too_large = FileError(f"{path} holds more than {size(MOST_BYTES)}, the most gpunb reads.")
-        if os.fstat(file.fileno()).st_size > MOST_BYTES:
+        too_large = FileError(f"{path} holds more than {size(limit)}, the most gpunb reads.")
+        if os.fstat(file.fileno()).st_size > limit:
             raise too_large
         stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
         try:
             while chunk := stream.read(2**24):
                 data += chunk
-                if len(data) > MOST_BYTES:
+                if len(data) > limit:
                     raise too_large
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise FileError(f"{path} is a damaged or cut-off gzip file: {error}.") from None
@@ -38,7 +39,7 @@ def read_text(path: str | os.PathLike[str]) -> str:
     if not text or text.isspace():
         raise FileError(f"{path} is empty.")
     if "\0" in text[:4096]:
-        raise FileError(f"{path} is a binary file; gpunb reads JSON and CSV.")
+        raise FileError(f"{path} is a binary file; gpunb reads text, such as CSV and JSON.")
     return text
 
 
@@ -66,3 +67,22 @@ def parse_json(text: str, path: str | os.PathLike[str]) -> Any:
 
 def read_json(path: str | os.PathLike[str]) -> Any:
     return parse_json(read_text(path), path)
+
+
+def write_text(path: str | os.PathLike[str], text: str) -> None:
+    """Write to a neighbouring file and rename it, so that a crash leaves the old file whole."""
+    target = Path(os.path.realpath(Path(path).expanduser()))
+    scratch = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with scratch.open("x", encoding="utf-8", newline="") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.is_file():
+            scratch.chmod(target.stat().st_mode)
+        scratch.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, f"Cannot save: {error.strerror}", os.fspath(path)) from None
+    finally:
+        if scratch.exists():
+            scratch.unlink()

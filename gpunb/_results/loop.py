@@ -134,6 +134,9 @@ class LoopTiming(Result):
     def _parts(self) -> list[tuple[str, float]]:
         return [(name, share) for name, share in self.shares.items() if name != STEP]
 
+    def _environments(self) -> dict[str, Environment]:
+        return {"": self.environment}
+
     def _report(self) -> Report:
         report = self.timings[STEP]._report()
         rows = []

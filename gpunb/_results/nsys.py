@@ -23,7 +23,7 @@ def read_kernel_summary(text: str, path: str | os.PathLike[str]) -> Profile:
     try:
         kernels = _kernels(lines, *_find_table(lines))
     except (ValueError, csv.Error) as error:
-        raise FileError(f"{path}: {error}.") from None
+        raise FileError(f"{path}: {error}.".replace("?.", "?")) from None
     return Profile(
         name=Path(path).name,
         devices=(),

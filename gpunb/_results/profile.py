@@ -79,6 +79,9 @@ class Profile(Result):
         rows["host: working"], rows["host: waiting"] = list(_outside(host, waits)), waits
         return [row for row in rows.items() if row[1]][:SHOWN_PLACES]
 
+    def _environments(self) -> dict[str, Environment]:
+        return {"": self.environment}
+
     def _report(self) -> Report:
         on_host = bool(self.operators) and not any(
             s.kind in ("kernel", "launch") for s in self.timeline

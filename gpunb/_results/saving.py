@@ -18,7 +18,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from gpunb._results.files import FileError, read_json
+from gpunb._results.files import FileError, read_json, write_text
 from gpunb._results.samples import Samples
 
 FORMAT = "gpunb"
@@ -26,24 +26,8 @@ VERSION = 1
 
 
 def write_result(result: object, path: str | os.PathLike[str]) -> None:
-    """Write to a neighbouring file and rename it, so that a crash leaves the old file whole."""
     document = {"format": FORMAT, "version": VERSION, "kind": type(result).__name__}
-    text = json.dumps(document | {"result": _encode(result)}, allow_nan=False)
-    target = Path(os.path.realpath(Path(path).expanduser()))
-    scratch = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with scratch.open("x", encoding="utf-8") as file:
-            file.write(text + "\n")
-            file.flush()
-            os.fsync(file.fileno())
-        if target.is_file():
-            scratch.chmod(target.stat().st_mode)
-        scratch.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, f"Cannot save: {error.strerror}", os.fspath(path)) from None
-    finally:
-        if scratch.exists():
-            scratch.unlink()
+    write_text(path, json.dumps(document | {"result": _encode(result)}, allow_nan=False) + "\n")
 
 
 def _encode(value: object) -> Any:
@@ -124,6 +108,6 @@ def _fields(value: dict[str, Any], kind: type, place: str) -> dict[str, Any]:
         if field.name in value:
             hint = _hints(kind)[field.name]
             found[field.name] = _decode(value[field.name], hint, f"{place}.{field.name}")
-        elif field.default is dataclasses.MISSING:
+        elif field.default is field.default_factory is dataclasses.MISSING:
             raise _Mismatch(f"`{place}.{field.name}` is missing")
     return found

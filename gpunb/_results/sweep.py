@@ -13,7 +13,7 @@ from gpunb._analysis.scaling import crossings, fit_line
 from gpunb._analysis.units import count, duration, estimate, percent, significant
 from gpunb._display import plots
 from gpunb._display.report import Report, Table, shorten
-from gpunb._results.base import Result, frame, where
+from gpunb._results.base import Environment, Result, frame, merged, where
 from gpunb._results.comparison import Comparison, timing_row
 from gpunb._results.timing import Timing
 
@@ -184,6 +184,9 @@ class Sweep(Result):
             others = tuple(item for item in point.at.items() if item[0] != axis)
             lines.setdefault(others, []).append(point)
         return ((dict(others), points) for others, points in lines.items())
+
+    def _environments(self) -> dict[str, Environment]:
+        return {"": merged(t.environment for p in self.points for t in p.timings.values())}
 
     def _report(self) -> Report:
         variants, axis = self._variants(), self._axis(None, numeric=False)

@@ -104,6 +104,9 @@ class Timing(Result):
     def _steady_times(self) -> Floats:
         return np.asarray(self.samples._total[self.samples._stage == STEADY])
 
+    def _estimate(self) -> tuple[float, float, float] | None:
+        return (self.steady, *(self.interval or (self.steady,) * 2)) if self.steady else None
+
     def _has(self, code: str) -> bool:
         return any(finding.code == code for finding in self.findings)
 
@@ -130,6 +133,9 @@ class Timing(Result):
             launch if self._has("async") else None,
             self.unit,
         )
+
+    def _environments(self) -> dict[str, Environment]:
+        return {"": self.environment}
 
     def _report(self) -> Report:
         prefix = f"{shorten(self.name, 60)}: " if self.name else ""

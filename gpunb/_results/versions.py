@@ -11,7 +11,7 @@ from gpunb._analysis.ratios import Ratio
 from gpunb._analysis.units import duration, estimate, factor
 from gpunb._display import plots
 from gpunb._display.report import Listing, Report, Table, shorten
-from gpunb._results.base import Result, frame
+from gpunb._results.base import Environment, Result, frame
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,6 +42,7 @@ class Versions(Result):
     drift: float
     compare_cell: str | None
     notes: tuple[str, ...]
+    environment: Environment = dataclasses.field(default_factory=dict)  # of the latest run
 
     def __post_init__(self) -> None:
         if not self.runs:
@@ -69,6 +70,9 @@ class Versions(Result):
     def _previous(self, index: int) -> Run | None:
         version = self.runs[index].version
         return next((run for run in reversed(self.runs) if run.version < version), None)
+
+    def _environments(self) -> dict[str, Environment]:
+        return {"": self.environment}
 
     def _report(self) -> Report:
         run, previous = self.runs[-1], self._previous(-1)

@@ -1,0 +1,142 @@
+"""A device's measured limits, and timings placed under them."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import numbers
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from gpunb._analysis.units import duration, percent, significant, size
+from gpunb._display import plots
+from gpunb._display.report import Fact, Report, Table, shorten
+from gpunb._results.base import Environment, Result, frame
+from gpunb._results.timing import Timing
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Work that its nearest limit explains less of than this is held back by something else.
+NEAR = 0.25
+
+
+@dataclass(frozen=True)
+class Work:
+    """One call: its steady time, its floating-point operations, and the bytes it must move."""
+
+    name: str
+    seconds: float
+    operations: float
+    nbytes: float
+    launches: int = 1
+
+    def __post_init__(self) -> None:
+        if min(self.seconds, self.operations, self.nbytes, self.launches) <= 0:
+            raise ValueError("has a figure that is not positive")
+
+    @property
+    def intensity(self) -> float:
+        return self.operations / self.nbytes
+
+    @property
+    def flops(self) -> float:
+        return self.operations / self.seconds
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Roofline(Result):
+    """`bandwidth` is in bytes and `compute` in float32 operations a second; `launch` in seconds.
+
+    `mixes` is the sweep of operations per byte, and `working_sets` that of the bytes read.
+    """
+
+    device: str
+    bandwidth: float
+    compute: float
+    launch: float
+    mixes: tuple[Work, ...]
+    working_sets: tuple[Work, ...]
+    placed: tuple[Work, ...]
+    environment: Environment
+
+    def __post_init__(self) -> None:
+        if min(self.bandwidth, self.compute, self.launch) <= 0 or not self.mixes:
+            raise ValueError("lacks a roof")
+
+    def place(
+        self,
+        timing: Timing,
+        *,
+        operations: float,
+        bytes: float,
+        name: str | None = None,
+    ) -> Roofline:
+        """A roofline that also shows `timing`, given what one call does and moves."""
+        if not isinstance(timing, Timing):
+            raise TypeError(f"`place` takes a Timing, not {type(timing).__name__}.")
+        if not timing.steady:
+            raise ValueError("This timing has no steady state to place.")
+        for label, value in (("operations", operations), ("bytes", bytes)):
+            if not isinstance(value, numbers.Real) or not 0 < value < math.inf:
+                raise ValueError(f"`{label}` must be a positive number, not {value!r}.")
+        name = str(name or timing.name or f"timing {len(self.placed) + 1}")
+        work = Work(name, timing.steady, float(operations), float(bytes), timing.launches or 1)
+        others = (other for other in self.placed if other.name != name)
+        return dataclasses.replace(self, placed=(*others, work))
+
+    def _limit(self, work: Work) -> tuple[str, float]:
+        """The limit that allows the work least, and the share of the time that it explains."""
+        least = {
+            "bandwidth": work.nbytes / self.bandwidth,
+            "compute": work.operations / self.compute,
+            "launches": work.launches * self.launch,
+        }
+        name = max(least, key=least.__getitem__)
+        return name, least[name] / work.seconds
+
+    def to_frame(self) -> Any:
+        """One row per measured point and placed timing."""
+        kinds = {"mix": self.mixes, "working set": self.working_sets, "placed": self.placed}
+        return frame(
+            [
+                {"kind": kind, **dataclasses.asdict(w), "intensity": w.intensity, "flops": w.flops}
+                | {"bytes_per_second": w.nbytes / w.seconds}
+                | dict(zip(("limit", "share"), self._limit(w), strict=True))
+                for kind, works in kinds.items()
+                for w in works
+            ]
+        )
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Speed against operations per byte, under the two roofs."""
+        return plots.roofline(
+            plots.new_axes(ax, 4.0),
+            self.bandwidth,
+            self.compute,
+            [(w.intensity, w.flops) for w in self.mixes],
+            {w.name: (w.intensity, w.flops) for w in self.placed},
+        )
+
+    def _environments(self) -> dict[str, Environment]:
+        return {"": self.environment}
+
+    def _report(self) -> Report:
+        ridge = significant(self.compute / self.bandwidth, 2)
+        facts = [
+            Fact("compute roof", f"{significant(self.compute / 1e9)} GFLOP/s", "float32"),
+            Fact("bandwidth roof", f"{size(self.bandwidth)}/s", "reading from memory"),
+            Fact("ridge", ridge, "operations per byte, where the roofs meet"),
+            Fact("launch floor", duration(self.launch, 2), "per empty launch, back to back"),
+        ]
+        rows = []
+        for work in self.placed:
+            limit, share = self._limit(work)
+            said = limit if share >= NEAR else f"something else; nearest is {limit}"
+            said += "; its data fits in a cache" * (limit == "bandwidth" and share > 1.1)
+            speeds = (significant(value, 2) for value in (work.intensity, work.flops / 1e9))
+            figures = [duration(work.seconds), *speeds, f"{work.launches:,}", percent(share)]
+            rows.append([shorten(work.name, 40), *figures, said])
+        header = ["placed", "time", "FLOP/byte", "GFLOP/s", "launches", "explained", "limited by"]
+        tables = [Table(header, rows, numeric=range(1, 6))] * bool(rows)
+        return Report("Roofline", f"measured on {self.device}", facts, tables)
