@@ -14,7 +14,10 @@ from gpunb._results.loading import load
 from gpunb._results.profile import Profile
 from gpunb._results.timing import Timing, analyze
 from gpunb._results.traces import read_trace
+from gpunb._results.side_by_side import side_by_side
+from gpunb._results.times import read_times
 from gpunb._version import __version__
+from gpunb.workloads._registry import workload
 
 __all__ = [
     "Comparison",
@@ -28,9 +31,12 @@ __all__ = [
     "measure",
     "phase",
     "profile",
+    "read_times",
     "read_trace",
+    "side_by_side",
     "steps",
     "sweep",
+    "workload",
 ]
 
 _register_cpu_runtime()

@@ -11,6 +11,7 @@ import numpy as np
 from gpunb._analysis.intervals import Floats
 from gpunb._analysis.ratios import Cost
 from gpunb._analysis.units import duration, percent, time_unit
+from gpunb._analysis.units import size as bytes_in_words
 from gpunb._display.report import BLUE, GREY, ORANGE, PALETTE, RED, shorten
 
 if TYPE_CHECKING:
@@ -283,5 +284,16 @@ def roofline(
     ax.set(xscale="log", yscale="log", xlabel="operations per byte", ylabel="GFLOP/s")
     _plain_numbers(ax.xaxis)
     _plain_numbers(ax.yaxis)
+    _legend(ax)
+    return ax
+
+
+def bandwidths(ax: Axes, points: Sequence[tuple[int, float]], roof: float) -> Axes:
+    sizes, speeds = [n for n, _ in points], [speed / 1e9 for _, speed in points]
+    ax.plot(sizes, speeds, "o-", color=BLUE, label="reading it again")
+    ax.axhline(roof / 1e9, color=GREY, ls=":", label="bandwidth roof")
+    ax.set(xscale="log", xlabel="working set", ylabel="GB/s", ylim=(0, None))
+    ax.set_xticks(sizes, [bytes_in_words(n) for n in sizes], fontsize="small")
+    ax.minorticks_off()
     _legend(ax)
     return ax

@@ -95,6 +95,7 @@ class Edits:
             drift=drift,
             compare_cell=cell,
             notes=tuple(notes),
+            environment=timing.environment,
         )
         return dataclasses.replace(timing, versions=versions)
 

@@ -48,7 +48,8 @@ class Work:
 class Roofline(Result):
     """`bandwidth` is in bytes and `compute` in float32 operations a second; `launch` in seconds.
 
-    `mixes` is the sweep of operations per byte, and `working_sets` that of the bytes read.
+    `mixes` is the sweep of operations per byte. `working_sets` pairs a number of bytes with the
+    bandwidth at which they are read again and again.
     """
 
     device: str
@@ -56,7 +57,7 @@ class Roofline(Result):
     compute: float
     launch: float
     mixes: tuple[Work, ...]
-    working_sets: tuple[Work, ...]
+    working_sets: tuple[tuple[int, float], ...]
     placed: tuple[Work, ...]
     environment: Environment
 
@@ -97,7 +98,7 @@ class Roofline(Result):
 
     def to_frame(self) -> Any:
         """One row per measured point and placed timing."""
-        kinds = {"mix": self.mixes, "working set": self.working_sets, "placed": self.placed}
+        kinds = {"mix": self.mixes, "placed": self.placed}
         return frame(
             [
                 {"kind": kind, **dataclasses.asdict(w), "intensity": w.intensity, "flops": w.flops}
@@ -108,8 +109,12 @@ class Roofline(Result):
             ]
         )
 
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """Speed against operations per byte, under the two roofs."""
+    def plot(self, ax: Axes | None = None, *, view: str = "roofs") -> Axes:
+        """`roofs`: speed against operations per byte. `cache`: bandwidth against working set."""
+        if view == "cache":
+            return plots.bandwidths(plots.new_axes(ax), self.working_sets, self.bandwidth)
+        if view != "roofs":
+            raise ValueError(f"`view` is roofs or cache, not {view!r}.")
         return plots.roofline(
             plots.new_axes(ax, 4.0),
             self.bandwidth,

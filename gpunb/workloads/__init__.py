@@ -1,5 +1,7 @@
 """Real work to time, and the devices to run it on. Importing this loads no framework."""
 
 from gpunb.workloads._devices import opencl_queue, torch_device
+from gpunb.workloads._registry import get, names
+from gpunb.workloads._reported import reported
 
-__all__ = ["opencl_queue", "torch_device"]
+__all__ = ["get", "names", "opencl_queue", "reported", "torch_device"]

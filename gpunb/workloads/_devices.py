@@ -63,3 +63,28 @@ def _queue(name: str) -> Any:
 
 
 _contexts: list[Any] = []  # on Intel's runtime a queue does not keep its context alive
+
+
+def handle_of(backend: str, device: Device) -> Any:
+    """What a variant is given to put its work on."""
+    if backend in ("torch", "opencl"):
+        return torch_device(device) if backend == "torch" else _queue(device.name)
+    index = int(device.name.partition(":")[2] or 0)
+    if backend == "sycl":
+        return _sycl_queue(index)
+    if backend == "jax":
+        import jax
+
+        return list(dict.fromkeys([*jax.local_devices(), *jax.local_devices(backend="cpu")]))[index]
+    if backend == "cupy":
+        import cupy
+
+        return cupy.cuda.Device(index)
+    return None
+
+
+@functools.cache
+def _sycl_queue(index: int) -> Any:
+    import dpctl
+
+    return dpctl.SyclQueue(dpctl.get_devices()[index], property="enable_profiling")

@@ -1,0 +1,107 @@
+"""Building and launching the workloads' kernels, and handing them the host's arrays."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array
+
+from gpunb._analysis.units import size
+
+# One size for every launch, because PoCL compiles a kernel again for each size of group.
+GROUP = 64
+_SCALARS = {int: np.int32, float: np.float32}
+
+
+class Kernels:
+    """The kernels of one file. The first launch builds them, so a first call pays for that."""
+
+    def __init__(self, queue: Any, file: str, **defines: object) -> None:
+        self.queue, self._file, self._defines = queue, file, defines
+        self.on_cpu = bool(queue.device.type & cl.device_type.CPU)
+        self._kernels: dict[str, tuple[Any, int]] = {}
+        self._lock = threading.Lock()  # a kernel's arguments are set and then launched
+
+    @functools.cached_property
+    def _program(self) -> Any:
+        defines = {"STANDARD": "CL1.2", "ON_CPU": int(self.on_cpu)} | self._defines
+        options = [f"-cl-std={defines.pop('STANDARD')}", *(f"-D{k}={v}" for k, v in defines.items())]
+        source = (Path(__file__).parent / self._file).read_text(encoding="utf-8")
+        return cl.Program(self.queue.context, source).build(options)
+
+    def _prepare(self, name: str, arguments: tuple[Any, ...]) -> tuple[Any, int]:
+        kernel = cl.Kernel(self._program, name)
+        kernel.set_scalar_arg_dtypes(
+            [a.dtype if isinstance(a, np.generic) else _SCALARS.get(type(a)) for a in arguments]
+        )
+        device = self.queue.device
+        most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+        self._kernels[name] = kernel, min(most, device.max_work_item_sizes[0])
+        return self._kernels[name]
+
+    def launch(self, name: str, items: int, *arguments: Any) -> Any:
+        """At least `items` work-items, so the kernel checks its bounds. A Python int or float
+        becomes a 32-bit one."""
+        with self._lock:
+            kernel, most = self._kernels.get(name) or self._prepare(name, arguments)
+            group = min(GROUP, most)
+            return kernel(self.queue, (-(-items // group) * group,), (group,), *arguments)
+
+    def launch_groups(self, name: str, groups: int, group: int, *arguments: Any) -> Any:
+        """Exactly `groups` groups, of at most `group` work-items."""
+        with self._lock:
+            kernel, most = self._kernels.get(name) or self._prepare(name, arguments)
+            group = min(group, most)
+            return kernel(self.queue, (groups * group,), (group,), *arguments)
+
+
+kernels = functools.lru_cache(maxsize=64)(Kernels)
+
+
+def _require_room(queue: Any, nbytes: int) -> None:
+    if nbytes > (most := queue.device.max_mem_alloc_size):
+        raise MemoryError(
+            f"A buffer of {size(nbytes)} is more than the {size(most)} that this device allows."
+        )
+
+
+def empty(queue: Any, shape: int | tuple[int, ...], dtype: Any = np.float32) -> Any:
+    _require_room(queue, int(np.prod(shape)) * np.dtype(dtype).itemsize)
+    return cl.array.empty(queue, shape, dtype)
+
+
+def to_device(queue: Any, array: Any) -> Any:
+    _require_room(queue, array.nbytes)
+    return cl.array.to_device(queue, np.ascontiguousarray(array))
+
+
+@contextmanager
+def shared(
+    queue: Any, reads: Mapping[str, Any], writes: Mapping[str, Any]
+) -> Iterator[dict[str, Any]]:
+    """Buffers over contiguous NumPy arrays, which hold the results when the block ends.
+
+    A device that shares the host's memory works in place. Any other copies, and mapping a buffer
+    is what brings its copy back.
+    """
+    flags, buffers = cl.mem_flags, {}
+    for arrays, access in ((reads, flags.READ_ONLY), (writes, flags.READ_WRITE)):
+        for name, array in arrays.items():
+            _require_room(queue, array.nbytes)
+            buffers[name] = cl.Buffer(queue.context, access | flags.USE_HOST_PTR, hostbuf=array)
+    try:
+        yield buffers
+        for name, array in writes.items():
+            mapped, _ = cl.enqueue_map_buffer(
+                queue, buffers[name], cl.map_flags.READ, 0, array.nbytes, np.uint8, is_blocking=False
+            )
+            mapped.base.release(queue)
+    finally:
+        queue.finish()  # the arrays must outlive the kernels, also after an error

@@ -1,0 +1,76 @@
+"""A workload's parameters: their defaults, the values on offer, and which values are valid."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gpunb._results.sweep import MEASURED_COLUMNS
+
+Value = bool | int | float | str
+TAKEN = ("on", "variants", "budget", "axes", *MEASURED_COLUMNS)
+_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    default: Value
+    choices: tuple[Value, ...]
+
+    def checked(self, value: Any) -> Value:
+        """Any number of the default's type will do, and a positive one if every choice is."""
+        default = self.default
+        if isinstance(default, bool):
+            valid, wanted = isinstance(value, bool), "True or False"
+        elif isinstance(default, str):
+            valid = isinstance(value, str) and (not self.choices or value in self.choices)
+            wanted = " or ".join(map(repr, self.choices)) or "text"
+        else:
+            whole = isinstance(default, int)
+            positive = bool(self.choices) and all(float(c) > 0 for c in self.choices)
+            valid = isinstance(value, numbers.Integral if whole else numbers.Real)
+            valid = valid and not isinstance(value, bool) and -math.inf < value < math.inf
+            valid = valid and (value > 0 or not positive)
+            wanted = f"a {'positive ' * positive}{'whole ' * whole}number"
+        if not valid:
+            raise ValueError(f"`{self.name}` must be {wanted}, not {value!r}.")
+        return type(default)(value)
+
+    def parsed(self, text: str) -> Value:
+        kind = type(self.default)
+        try:
+            value = _TRUTHS[text.lower()] if kind is bool else kind(text)
+        except (KeyError, ValueError):
+            value = text
+        return self.checked(value)
+
+    def to_sweep(self) -> tuple[Value, ...]:
+        if self.choices or isinstance(self.default, str):
+            return self.choices or (self.default,)
+        kind = type(self.default)
+        return tuple(dict.fromkeys(kind(self.default * k) or self.default for k in (0.25, 1, 4)))
+
+
+def parameters_of(
+    inputs: Callable[..., Any], choices: Mapping[str, Sequence[Value]]
+) -> dict[str, Parameter]:
+    found = {}
+    for name, argument in inspect.signature(inputs).parameters.items():
+        default = argument.default
+        if type(default) not in (bool, int, float, str):
+            raise TypeError(f"`{name}` needs a default that is a number, a string or a bool.")
+        if name in TAKEN:
+            raise ValueError(f"A parameter cannot be called {name!r}: gpunb uses that name.")
+        offered = choices.get(name, (False, True) if isinstance(default, bool) else ())
+        values = [Parameter(name, default, ()).checked(value) for value in offered]
+        values += [default] * (bool(values) and default not in values)
+        ordered = values if isinstance(default, str) else sorted(values)
+        found[name] = Parameter(name, default, tuple(dict.fromkeys(ordered)))
+    if unknown := set(choices) - set(found):
+        raise ValueError(f"There are choices for {min(unknown)!r}, which is not a parameter.")
+    return found

@@ -1,0 +1,142 @@
+"""Which variant runs on which device, and whether it fits there."""
+
+from __future__ import annotations
+
+import importlib
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpunb import _backends
+from gpunb._analysis.units import size
+from gpunb._backends.base import Device
+from gpunb._backends.names import DeviceError, name_of, resolve
+from gpunb.workloads._devices import best, handle_of, pick, torch_device
+
+BACKENDS = ("host", "torch", "opencl", "sycl", "jax", "cupy")
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    backend: str
+    build: Callable[[Any, Any], Callable[[], object]]
+    reference: Callable[[Any], object] | None
+    risky: bool
+
+    def runs_on(self, device: Device) -> bool:
+        return device.backend in (("torch", "host") if self.backend == "torch" else (self.backend,))
+
+
+@dataclass(frozen=True)
+class Placed:
+    """`queue` is the user's own, if they gave one."""
+
+    label: str
+    variant: Variant
+    device: Device
+    queue: object = None
+
+    def handle(self) -> Any:
+        return self.queue or handle_of(self.variant.backend, self.device)
+
+
+def place(variants: Sequence[Variant], on: object, asked: bool) -> tuple[list[Placed], list[str]]:
+    """Each variant on each device that suits it, and notes on those left out.
+
+    A host variant is the baseline, and always runs. `asked` says that the user named the variants.
+    """
+    named = _named(variants, on) if on is not None else None
+    placed, notes = [], []
+    for variant in variants:
+        try:
+            if named is None or variant.backend == "host":
+                own = {_default(variant.backend): None}
+            elif not (own := {d: queue for d, queue in named.items() if variant.runs_on(d)}):
+                raise DeviceError(f"It needs a device of {variant.backend}, and none was chosen.")
+        except DeviceError as why:
+            if asked:
+                raise DeviceError(f"{variant.name!r} cannot run. {why}") from None
+            notes.append(f"{variant.name} was left out. {why}")
+            continue
+        for device, queue in own.items():
+            label = variant.name + f" on {device.name}" * (len(own) > 1)
+            if variant.risky and device.kind != "CPU" and not asked:
+                notes.append(f"{label} was left out: on a GPU it runs only when it is named.")
+            else:
+                placed.append(Placed(label, variant, device, queue))
+    if not placed:
+        raise DeviceError(f"No variant can run. {' '.join(notes)}")
+    return placed, notes
+
+
+def _default(backend: str) -> Device:
+    with suppress(Exception):  # it is about to be used, so another process need not list it
+        importlib.import_module(next(b.module_name for b in _backends.BACKENDS if b.name == backend))
+    if backend == "torch":
+        return pick("torch", on) if (on := str(torch_device())) != "cpu" else pick("host", None)
+    return pick(backend, None)
+
+
+def _named(variants: Sequence[Variant], on: object) -> dict[Device, Any]:
+    named: dict[Device, Any] = {}
+    for item in on if isinstance(on, list | tuple) else [on]:
+        lanes = list(_backends.lanes_of([item]))
+        devices = [lane.device for lane in lanes] or resolve(name_of(item))
+        suited = [d for d in devices if any(variant.runs_on(d) for variant in variants)]
+        if not suited:
+            wanted = " or ".join(dict.fromkeys(variant.backend for variant in variants))
+            raise DeviceError(f"These variants need a device of {wanted}, not {devices[0]}.")
+        for backend in dict.fromkeys(device.backend for device in suited):
+            queue = item if lanes and backend in ("opencl", "sycl") else None
+            named[best([d for d in suited if d.backend == backend])] = queue
+    return named
+
+
+def require_room(placed: Sequence[Placed], nbytes: float) -> None:
+    """Variants take turns, so all of them hold their memory at once."""
+    needs = Counter("cpu" if p.device.kind == "CPU" else p.device.name for p in placed)
+    needs["cpu"] += 1  # the inputs and the reference
+    limits = [(needs["cpu"], "the host", _free_on_host())]
+    for p in placed:
+        if p.device.kind != "CPU":
+            limits.append((needs[p.device.name], p.device.name, _free_on_device(p)))
+    for shares, where, free in limits:
+        if free is not None and shares * nbytes > free:
+            raise MemoryError(
+                f"This size needs about {size(shares * nbytes)} on {where}, which has "
+                f"{size(free)} to spare. Nothing was allocated; choose less, or fewer variants."
+            )
+
+
+def _free_on_host() -> int | None:
+    free = []
+    with suppress(ImportError):
+        import psutil
+
+        free.append(int(psutil.virtual_memory().available))
+    with suppress(OSError, IndexError):
+        free.append(1024 * int(Path("/proc/meminfo").read_text().split("Available:")[1].split()[0]))
+    with suppress(OSError, ValueError):  # a container's limit, or "max"
+        free.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(free, default=None)
+
+
+def _free_on_device(placed: Placed) -> int | None:
+    backend, handle = placed.device.backend, placed.handle()
+    with suppress(AttributeError, KeyError, RuntimeError, TypeError):  # not every runtime tells
+        if backend == "torch":
+            api = getattr(importlib.import_module("torch"), handle.type)
+            if handle.type == "mps":
+                return int(api.recommended_max_memory() - api.current_allocated_memory())
+            cached = api.memory_reserved(handle) - api.memory_allocated(handle)
+            return int(api.mem_get_info(handle)[0] + cached)
+        if backend == "cupy":
+            return int(handle.mem_info[1])
+        if backend == "jax":
+            return int(handle.memory_stats()["bytes_limit"])
+        return int((handle.sycl_device if backend == "sycl" else handle.device).global_mem_size)
+    return None

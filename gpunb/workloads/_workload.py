@@ -1,0 +1,236 @@
+"""A workload: inputs made from parameters, and variants that do the same work on them."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from gpunb._backends.names import DeviceError
+from gpunb._display.html import to_html
+from gpunb._display.progress import Progress
+from gpunb._display.report import Fact, Report, Table
+from gpunb._display.text import to_text
+from gpunb._measuring import compare, sweep
+from gpunb._measuring.checking import Check
+from gpunb._measuring.compare import Contest, NothingLeft, Pausing, finish
+from gpunb._measuring.measure import Options
+from gpunb._measuring.runner import require_callable
+from gpunb._measuring.sampler import Plan
+from gpunb._results.comparison import Comparison
+from gpunb._results.sweep import Sweep
+from gpunb.workloads._parameters import Parameter, Value, parameters_of
+from gpunb.workloads._placing import BACKENDS, Placed, Variant, place, require_room
+
+Work = Callable[[], object]
+Builder = TypeVar("Builder", bound=Callable[[Any, Any], Work])
+Names = str | Sequence[str] | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Built:
+    fns: dict[str, Work]
+    references: dict[str, Work]
+    notes: list[str]
+
+
+class Workload:
+    """Made by `gpunb.workload`. Calling it gives the inputs."""
+
+    def __init__(
+        self,
+        inputs: Callable[..., Any],
+        *,
+        choices: Mapping[str, Sequence[Value]] | None = None,
+        presets: Mapping[str, Mapping[str, Value]] | None = None,
+        reference: Callable[[Any], object] | None = None,
+        check: Check = True,
+        memory: Callable[..., float] | None = None,
+    ) -> None:
+        if not inspect.isfunction(inputs):
+            raise TypeError(f"`@workload` goes on a function, not on {inputs!r}.")
+        self.name = inputs.__name__
+        self.about = " ".join((inspect.getdoc(inputs) or "").split())
+        package, _, case = (inputs.__module__ or "").rpartition(".")
+        self.case = case if package == __package__ else None
+        self._inputs, self._reference, self._check, self._memory = inputs, reference, check, memory
+        self._parameters = parameters_of(inputs, choices or {})
+        self._variants: dict[str, Variant] = {}
+        self.presets = {name: self._values(values) for name, values in (presets or {}).items()}
+
+    @property
+    def variants(self) -> dict[str, str]:
+        """Each variant's backend."""
+        return {name: variant.backend for name, variant in self._variants.items()}
+
+    def variant(
+        self,
+        name: str,
+        backend: str = "host",
+        *,
+        reference: Callable[[Any], object] | None = None,
+        risky: bool = False,
+    ) -> Callable[[Builder], Builder]:
+        """Decorate a function of `(inputs, device)` that sets up, and returns the code to time.
+
+        It raises NotImplementedError if the device cannot do the work. A `risky` variant runs on a
+        GPU only when it is named.
+        """
+        if not isinstance(name, str) or not name:
+            raise TypeError('A variant needs a name, as in `@it.variant("fused", "torch")`.')
+        if backend not in BACKENDS:
+            raise ValueError(f"The backend is one of {', '.join(BACKENDS)}, not {backend!r}.")
+
+        def add(build: Builder) -> Builder:
+            self._variants[name] = Variant(name, backend, build, reference or self._reference, risky)
+            return build
+
+        return add
+
+    def __call__(self, **parameters: Value) -> Any:
+        values = self._values(parameters)
+        if self._memory:
+            require_room([], self._memory(**values))
+        return self._inputs(**values)
+
+    def build(
+        self, variants: Names = None, *, on: object = None, **parameters: Value
+    ) -> dict[str, Work]:
+        """The variants as functions that have not yet been called."""
+        return self._build(variants, on, self._values(parameters)).fns
+
+    def run(
+        self,
+        variants: Names = None,
+        *,
+        on: object = None,
+        budget: float | None = None,
+        **parameters: Value,
+    ) -> Comparison:
+        """Compare the variants, and check their first outputs against the reference."""
+        __tracebackhide__ = True
+        options = Options(Plan(None, budget, compare.BUDGET))
+        return finish(self._running(variants, on, parameters, options))
+
+    def sweep(
+        self,
+        axes: Mapping[str, Iterable[Value]],
+        variants: Names = None,
+        *,
+        on: object = None,
+        budget: float | None = None,
+        **parameters: Value,
+    ) -> Sweep:
+        """As `run`, at each combination of the axes' values. `budget` is per point."""
+        __tracebackhide__ = True
+        return finish(self._sweeping(axes, variants, on, budget, parameters, Progress()))
+
+    def _parameter(self, name: str) -> Parameter:
+        if name not in self._parameters:
+            known = ", ".join(self._parameters) or "none"
+            raise ValueError(f"{self.name} has no parameter {name!r}; it has {known}.")
+        return self._parameters[name]
+
+    def _values(self, given: Mapping[str, Any]) -> dict[str, Value]:
+        defaults = {name: parameter.default for name, parameter in self._parameters.items()}
+        return defaults | {name: self._parameter(name).checked(v) for name, v in given.items()}
+
+    def _place(self, variants: Names, on: object) -> tuple[list[Placed], list[str]]:
+        wanted = [variants] if isinstance(variants, str) else variants
+        if not self._variants:
+            raise ValueError(f"{self.name} has no variant yet: add `@{self.name}.variant(name)`.")
+        for name in wanted or [""] * (wanted is not None):
+            if name not in self._variants:
+                raise ValueError(f"{self.name} has no variant {name!r}; it has {[*self._variants]}.")
+        chosen = [self._variants[name] for name in dict.fromkeys(wanted or self._variants)]
+        return place(chosen, on, asked=wanted is not None)
+
+    def _build(
+        self,
+        variants: Names,
+        on: object,
+        values: dict[str, Value],
+        failed: sweep.Failed | None = None,
+    ) -> Built:
+        __tracebackhide__ = True
+        placed, notes = self._place(variants, on)
+        if self._memory:
+            require_room(placed, self._memory(**values))
+        inputs, built = self._inputs(**values), Built({}, {}, notes)
+        bound = functools.cache(lambda reference: functools.partial(reference, inputs))
+        for one in placed:
+            try:
+                fn = one.variant.build(inputs, one.handle())
+                require_callable(fn, f"What the variant {one.label!r} returns")
+            except NotImplementedError as why:
+                notes.append(f"{one.label} was left out: {why}.")
+                continue
+            except Exception as error:
+                if failed is None:
+                    raise
+                failed(one.label, error)
+                continue
+            built.fns[one.label] = fn
+            if one.variant.reference is not None and self._check is not False:
+                built.references[one.label] = bound(one.variant.reference)
+        if not built.fns:
+            raise DeviceError(f"No variant can run. {' '.join(notes)}") if notes else NothingLeft
+        return built
+
+    def _running(
+        self,
+        variants: Names,
+        on: object,
+        parameters: Mapping[str, Value],
+        options: Options,
+        failed: sweep.Failed | None = None,
+    ) -> Pausing[Comparison]:
+        __tracebackhide__ = True
+        values = self._values(parameters)
+        built = self._build(variants, on, values, failed)
+        yield
+        contest = Contest(built.fns, options, self._check, None, failed, built.references)
+        result = yield from contest.pausing()
+        job = {"workload": self.name} | {f"workload {k}": v for k, v in values.items()}
+        timings = {
+            name: dataclasses.replace(timing, environment=job | timing.environment)
+            for name, timing in result.timings.items()
+        }
+        return dataclasses.replace(result, timings=timings, notes=(*result.notes, *built.notes))
+
+    def _sweeping(
+        self,
+        axes: Mapping[str, Iterable[Value]],
+        variants: Names,
+        on: object,
+        budget: float | None,
+        parameters: Mapping[str, Value],
+        progress: Progress,
+    ) -> Pausing[Sweep]:
+        grid = sweep.grid_of(lambda **_: None, axes)
+        for at in grid:  # a wrong argument is an error, not a failed point
+            self._values({**parameters, **at})
+        self._place(variants, on)
+        options = Options(Plan(None, budget, sweep.BUDGET), progress=False)
+
+        def contest(at: dict[str, Any], failed: sweep.Failed) -> Pausing[Comparison]:
+            return self._running(variants, on, {**parameters, **at}, options, failed)
+
+        return sweep.sweeping(grid, contest, progress)
+
+    def _report(self) -> Report:
+        facts = [
+            Fact(p.name, str(p.default), ", ".join(map(str, p.choices)))
+            for p in self._parameters.values()
+        ]
+        table = Table(["variant", "backend"], list(self.variants.items()))
+        presets = [f"Presets: {'; '.join(self.presets)}."] * bool(self.presets)
+        return Report(self.name, self.about, facts, [table], notes=presets)
+
+    def __repr__(self) -> str:
+        return to_text(self._report())
+
+    def _repr_html_(self) -> str:
+        return to_html(self._report())

@@ -1,0 +1,76 @@
+"""The launches of the OpenCL loss, on buffers by name."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpunb.workloads._opencl import Kernels, empty, kernels, to_device
+
+SOURCE = "rnnt/kernels.cl"
+GPU_GROUP = 256  # a CPU runs a group on one core, so there a group of one spares it the barriers
+
+
+@dataclass(frozen=True)
+class Launches:
+    kernels: Kernels
+    shape: tuple[int, int, int, int]
+    blank: int
+    gather: bool
+
+    def __post_init__(self) -> None:
+        if self._rows >= 2**31:
+            raise ValueError(f"The OpenCL loss takes under 2**31 nodes, not {self._rows:,}.")
+
+    @property
+    def _rows(self) -> int:
+        return self.shape[0] * self.shape[1] * self.shape[2]
+
+    def written(self) -> dict[str, tuple[int, ...]]:
+        """The float32 arrays that `forward` fills."""
+        kept = (self._rows, 2 if self.gather else self.shape[3])
+        lattices = {"moves": (self._rows, 4), "paths": (2, self._rows, 2)}
+        return {"kept": kept, **lattices, "costs": self.shape[:1]}
+
+    def forward(self, buffers: Mapping[str, Any], with_alpha: bool) -> None:
+        rows = (buffers[name] for name in ("logits", "labels", "lengths", "kept", "moves"))
+        self.kernels.launch("normalise", self._rows, *rows, *self._scalars())
+        lattices = (buffers[name] for name in ("moves", "lengths", "paths", "costs"))
+        groups, group = self.shape[0] * (1 + with_alpha), 1 if self.kernels.on_cpu else GPU_GROUP
+        self.kernels.launch_groups("sweep", groups, group, *lattices, *self.shape[:3])
+
+    def backward(self, buffers: Mapping[str, Any]) -> None:
+        names = ("logits", "labels", "lengths", "kept", "moves", "paths", "weights", "result")
+        arrays = (buffers.get(name) for name in names)
+        self.kernels.launch("gradient", self._rows, *arrays, *self._scalars())
+
+    def _scalars(self) -> tuple[int, ...]:
+        return (*self.shape, self.blank, int(self.gather))
+
+
+class OnDevice:
+    """The costs and the gradient of full-length sequences, on arrays that stay on the device."""
+
+    def __init__(self, queue: Any, logits: Any, targets: Any, gather: bool, plain: bool) -> None:
+        batch, frames, nodes, _ = logits.shape
+        own = kernels(queue, SOURCE, **({"plain": 1} if plain else {}))
+        self._launches = Launches(own, logits.shape, 0, gather)
+        given = {
+            "logits": logits,
+            "labels": np.pad(targets, ((0, 0), (0, 1))).astype(np.int32),
+            "lengths": np.tile(np.array([frames, nodes - 1], np.int32), batch),
+            "weights": np.ones(batch, np.float32),
+        }
+        shapes = self._launches.written() | {"result": logits.shape}
+        arrays = {name: to_device(queue, array) for name, array in given.items()}
+        arrays |= {name: empty(queue, shape) for name, shape in shapes.items()}
+        self._buffers = {name: array.data for name, array in arrays.items()}
+        self._outputs = arrays["costs"], arrays["result"]
+
+    def __call__(self) -> tuple[Any, Any]:
+        self._launches.forward(self._buffers, with_alpha=True)
+        self._launches.backward(self._buffers)
+        return self._outputs

@@ -1,0 +1,150 @@
+// The transducer loss. A row is one node (b, t, u) of the lattices, and has V logits.
+// `lengths` holds T and U for each sequence, and `labels` the label that leaves each u.
+
+// A path's probability is far below any float. So it is held as a mantissa .x and a whole
+// exponent .y, which keeps 24 bits at any length, and needs no exp or log inside the lattice.
+typedef float2 wide;
+#define NEVER (-1e30f)
+#define IMPOSSIBLE (wide)(1, NEVER)
+
+// What is 2^60 times smaller than its neighbour is lost in any case, and would make denormals.
+static float power_of_two(float e) { return e < -60 ? 0 : as_float(((int)min(e, 60.0f) + 127) << 23); }
+static wide times(wide a, wide b) { return (wide)(a.x * b.x, a.y + b.y); }
+static wide plus(wide a, wide b) {
+    float e = max(a.y, b.y), m = a.x * power_of_two(a.y - e) + b.x * power_of_two(b.y - e);
+    return m >= 4 ? (wide)(m / 4, e + 2) : m >= 2 ? (wide)(m / 2, e + 1) : (wide)(m, e);
+}
+
+// With `plain` defined no vectors are used, which makes the slower loss of the notebook.
+#ifdef plain
+#define VECTORS(V) 0
+#else
+#define VECTORS(V) ((V) >= 16)
+#endif
+// The last vector of a row overlaps the one before it.
+#define EACH_VECTOR(v, V) for (int next = 0, v = 0; next < (V); next += 16, v = min(next, (V) - 16))
+#define LANES (int16)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
+
+// e^x for x <= 0, to 2 parts in 10^7. Some drivers' own exp is a call per lane.
+static float16 exp16(float16 x) {
+    float16 t = select(x, (float16)(-60), x < -60);
+    float16 shifted = t * M_LOG2E_F + 12582912.0f, n = shifted - 12582912.0f;
+    float16 r = t - n * 0.693359375f + n * 2.12194440e-4f;
+    float16 series = 1 + r * (1 + r * (1 / 2.f + r * (1 / 6.f + r * (1 / 24.f + r * (1 / 120.f + r * (1 / 720.f))))));
+    return select(series * as_float16((as_int16(shifted) + 127) << 23), (float16)0, x < -60);
+}
+
+// A row's largest logit, and the log of its sum once that is taken off.
+static float2 normaliser(global const float *x, int V) {
+    float top = -INFINITY, sum = 0;
+    if (VECTORS(V)) {
+        float16 tops = top, sums = 0;
+        EACH_VECTOR(v, V) tops = max(tops, vload16(0, x + v));
+        float8 t8 = max(tops.lo, tops.hi);
+        float4 t4 = max(t8.lo, t8.hi);
+        top = max(max(t4.x, t4.y), max(t4.z, t4.w));
+        EACH_VECTOR(v, V) sums += select((float16)0, exp16(vload16(0, x + v) - top), v + LANES >= next);
+        float8 s8 = sums.lo + sums.hi;
+        float4 s4 = s8.lo + s8.hi;
+        sum = (s4.x + s4.y) + (s4.z + s4.w);
+    } else {
+        for (int v = 0; v < V; v++) top = max(top, x[v]);
+        for (int v = 0; v < V; v++) sum += exp(x[v] - top);
+    }
+    return (float2)(top, log(sum));
+}
+
+// `moves` gets the blank's and the label's probability. `kept` gets what the gradient needs: every
+// log-probability or, with `gather`, only each row's normaliser.
+kernel void normalise(global const float *logits, global const int *labels, global const int *lengths,
+                      global float *kept, global float *moves, int B, int T, int U1, int V, int blank,
+                      int gather) {
+    uint id = get_global_id(0), b = id / U1 / T, t = id / U1 % T, u = id % U1;
+    if (b >= B || t >= lengths[2 * b] || u > lengths[2 * b + 1]) return;
+    size_t row = id;
+    global const float *x = logits + row * V;
+    float2 norm = normaliser(x, V);
+    float2 twos = ((float2)(x[blank], x[labels[b * U1 + u]]) - norm.x - norm.y) * M_LOG2E_F;
+    twos = select(twos, (float2)NEVER, twos < NEVER);
+    float2 e = floor(twos), m = exp2(twos - e);
+    vstore4((float4)(m.x, e.x, m.y, e.y), row, moves);
+    if (gather)
+        vstore2(norm, row, kept);
+    else if (VECTORS(V))
+        EACH_VECTOR(v, V) vstore16(vload16(0, x + v) - norm.x - norm.y, 0, kept + row * V + v);
+    else
+        for (int v = 0; v < V; v++) kept[row * V + v] = x[v] - norm.x - norm.y;
+}
+
+// One group sweeps the anti-diagonals of one lattice: the first B groups backwards, for beta, and
+// any others forwards, for alpha. `paths` holds all the betas, then all the alphas.
+kernel void sweep(global const float *moves, global const int *lengths, global float *paths,
+                  global float *costs, int B, int T, int U1) {
+    int b = get_group_id(0) % B, forwards = get_group_id(0) >= B;
+    int last_t = lengths[2 * b] - 1, last_u = lengths[2 * b + 1];
+    global const float *move = moves + (size_t)b * T * U1 * 4;
+    global float *path = paths + get_group_id(0) * T * U1 * 2;
+    for (int step = 0; step <= last_t + last_u; step++) {
+        int d = forwards ? step : last_t + last_u - step;
+        for (int u = max(0, d - last_t) + get_local_id(0); u <= min(d, last_u); u += get_local_size(0)) {
+            int t = d - u;
+            size_t at = (size_t)t * U1 + u;
+            wide by_blank = IMPOSSIBLE, by_label = IMPOSSIBLE;
+            if (forwards) {
+                if (t > 0) by_blank = times(vload2(at - U1, path), vload2(2 * (at - U1), move));
+                if (u > 0) by_label = times(vload2(at - 1, path), vload2(2 * at - 1, move));
+                if (step == 0) by_blank = (wide)(1, 0);
+            } else {
+                if (t < last_t) by_blank = times(vload2(at + U1, path), vload2(2 * at, move));
+                if (u < last_u) by_label = times(vload2(at + 1, path), vload2(2 * at + 1, move));
+                if (step == 0) by_blank = vload2(2 * at, move);
+            }
+            vstore2(plus(by_blank, by_label), at, path);
+        }
+        barrier(CLK_GLOBAL_MEM_FENCE);
+    }
+    if (!forwards && get_local_id(0) == 0)
+        costs[b] = path[1] < NEVER / 2 && !isnan(path[0]) ? INFINITY : -log(path[0]) - path[1] * M_LN2_F;
+}
+
+static float share(wide part, wide all) {
+    return all.y < NEVER / 2 ? 0 : part.x / all.x * power_of_two(part.y - all.y);
+}
+
+// A logit's gradient is its probability times the share of all paths that pass its node, less the
+// share that leaves the node by that very symbol.
+kernel void gradient(global const float *logits, global const int *labels, global const int *lengths,
+                     global const float *kept, global const float *moves, global const float *paths,
+                     global const float *weights, global float *result, int B, int T, int U1, int V,
+                     int blank, int gather) {
+    uint id = get_global_id(0), b = id / U1 / T;
+    int t = id / U1 % T, u = id % U1;
+    if (b >= B) return;
+    size_t row = id;
+    int last_t = lengths[2 * b] - 1, last_u = lengths[2 * b + 1];
+    float by_blank = 0, by_label = 0;
+    if (t <= last_t && u <= last_u) {
+        wide all = vload2((size_t)b * T * U1, paths), alpha = vload2((size_t)B * T * U1 + row, paths);
+        wide after = t < last_t ? vload2(row + U1, paths) : u == last_u ? (wide)(1, 0) : IMPOSSIBLE;
+        by_blank = weights[b] * share(times(times(alpha, vload2(2 * row, moves)), after), all);
+        after = u < last_u ? vload2(row + 1, paths) : IMPOSSIBLE;
+        by_label = weights[b] * share(times(times(alpha, vload2(2 * row + 1, moves)), after), all);
+    }
+    float passing = by_blank + by_label;
+    global float *out = result + row * V;
+    if (passing == 0) {  // padding, whose logits may be anything, or a node that no path reaches
+        if (VECTORS(V))
+            EACH_VECTOR(v, V) vstore16((float16)0, 0, out + v);
+        else
+            for (int v = 0; v < V; v++) out[v] = 0;
+        return;
+    }
+    global const float *x = (gather ? logits : kept) + row * V;
+    float2 norm = gather ? vload2(row, kept) : (float2)0;
+    if (VECTORS(V))
+        EACH_VECTOR(v, V) vstore16(passing * exp16(vload16(0, x + v) - norm.x - norm.y), 0, out + v);
+    else
+        for (int v = 0; v < V; v++) out[v] = passing * exp(x[v] - norm.x - norm.y);
+    out[blank] -= by_blank;
+    out[labels[b * U1 + u]] -= by_label;
+}

@@ -1,0 +1,103 @@
+"""The roofline of a device, by mixbench's method: sweep the operations per byte."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpunb._analysis.units import size
+from gpunb._backends.names import name_of, resolve
+from gpunb._display.progress import Progress
+from gpunb._measuring.measure import Options, run_measure
+from gpunb._measuring.sampler import Plan
+from gpunb._results import roofline as results
+from gpunb._results.timing import Timing
+from gpunb.workloads._devices import best, handle_of, pick
+from gpunb.workloads._registry import workload
+from gpunb.workloads._workload import Work
+from gpunb.workloads.roofline._probes import OpenCLProbes, Probe, TorchProbes, total
+
+__all__ = ["multiply_adds", "roofline"]
+
+MEBIBYTE = 2**20
+INTENSITIES = (0.5, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512)
+BURST = 100
+
+
+def roofline(on: object = None, *, megabytes: int = 1024, budget: float = 0.3) -> results.Roofline:
+    """Measure the bandwidth roof, the compute roof and the launch floor of an OpenCL device, or of
+    a torch device such as `cuda` or `cpu`. The default is the best OpenCL device.
+
+    `megabytes` must be several times the device's largest cache. `budget` is per point.
+    """
+    if not isinstance(megabytes, int) or megabytes < 1:
+        raise ValueError(f"`megabytes` must be a positive whole number, not {megabytes!r}.")
+    options, progress = Options(Plan(None, budget), progress=False), Progress()
+    found = [pick("opencl", None)] if on is None else resolve(name_of(on))
+    device = best([d for d in found if d.backend in ("opencl", "torch", "host")] or found)
+    if device.backend not in ("opencl", "torch", "host"):
+        raise ValueError(f"A roofline is measured through OpenCL or torch, not on {device}.")
+    handle = handle_of("opencl" if device.backend == "opencl" else "torch", device)
+    if device.backend == "opencl":
+        megabytes = min(megabytes, handle.device.max_mem_alloc_size // MEBIBYTE)
+    x = multiply_adds(megabytes=megabytes).x
+    probes = (OpenCLProbes if device.backend == "opencl" else TorchProbes)(handle, x)
+
+    def timed(name: str, fn: Work) -> Timing:
+        progress.show(f"roofline: {name}")
+        return run_measure(fn, name, options)[0]
+
+    def point(name: str, probe: Probe) -> results.Work:
+        timing = timed(name, probe.fn)
+        return results.Work(name, timing.steady or timing.first, probe.operations, probe.nbytes)
+
+    def read_at(intensity: float) -> int:
+        """A CPU gets less to read where it computes more, so that its calls stay short."""
+        less = max(1, int(intensity) // 16) if device.kind == "CPU" else 1
+        return max(1, megabytes // less) * MEBIBYTE
+
+    try:
+        mixes = [point(f"{i} per byte", probes.mix(read_at(i), i)) for i in INTENSITIES]
+        sets = [n for power in range(18, 40, 2) if (n := 2**power) <= x.nbytes]
+        working_sets = [point(size(n), probes.reread(n)) for n in sets]
+        empty = timed("launches", lambda: [probes.nothing() for _ in range(BURST)])
+    finally:
+        progress.close()
+    whole = [w for w in mixes if w.nbytes >= x.nbytes]  # the others may have hit a cache
+    return results.Roofline(
+        device=f"{device}, through {'OpenCL' if device.backend == 'opencl' else 'torch'}",
+        bandwidth=max(w.nbytes / w.seconds for w in whole),
+        compute=max(w.flops for w in mixes),
+        launch=(empty.steady or empty.first) / BURST,
+        mixes=tuple(mixes),
+        working_sets=tuple(zip(sets, (w.nbytes / w.seconds for w in working_sets), strict=True)),
+        placed=(),
+        environment=empty.environment,
+    )
+
+
+class Inputs(NamedTuple):
+    x: Any
+    intensity: float
+
+
+def _adds_up(reference: float, sums: Any) -> bool:
+    return bool(np.isclose(np.sum(sums, dtype=np.float64), reference, rtol=1e-4))
+
+
+@workload(
+    choices={"megabytes": [1, 4, 16, 64, 256], "operations_per_byte": [0.5, 2, 8, 32, 128]},
+    reference=lambda inputs: total(*inputs),
+    check=_adds_up,
+    memory=lambda megabytes, operations_per_byte: 1.5 * megabytes * MEBIBYTE,
+)
+def multiply_adds(megabytes: int = 64, operations_per_byte: float = 8.0) -> Inputs:
+    """The roofline's test kernel. Sweep its operations per byte to see memory hand over to compute."""
+    block = np.random.default_rng(0).integers(0, 4, MEBIBYTE // 4).astype(np.float32) / 4
+    return Inputs(np.tile(block, megabytes), operations_per_byte)
+
+
+@multiply_adds.variant("OpenCL", "opencl")
+def _opencl(inputs: Inputs, queue: Any) -> Work:
+    return OpenCLProbes(queue, inputs.x).mix(inputs.x.nbytes, inputs.intensity).fn

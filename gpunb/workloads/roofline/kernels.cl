@@ -1,0 +1,31 @@
+// Each float that is read takes part in `rounds` multiply-adds, which sets the operations per
+// byte. A work-item reads TRIPS * CHAINS vectors of WIDTH floats. Its CHAINS sums do not depend on
+// each other, so their multiply-adds can overlap.
+#pragma OPENCL FP_CONTRACT ON
+#define PASTE(a, b) a##b
+#define WITH_WIDTH(name, width) PASTE(name, width)
+typedef WITH_WIDTH(float, WIDTH) vector;
+#define EACH_CHAIN _Pragma("unroll") for (int c = 0; c < CHAINS; c++)
+
+// The reads wrap round after `shares` work-items' worth, which sets the working set.
+kernel __attribute__((vec_type_hint(vector)))
+void blend(global const vector *x, global float *out, int items, int shares, int rounds, float a, float b) {
+    size_t id = get_global_id(0);
+    if (id >= items) return;
+    // A CPU's core reads fastest along memory, and a GPU when neighbours read side by side.
+    size_t stride = ON_CPU ? 1 : shares;
+    x += id % shares * (ON_CPU ? TRIPS * CHAINS : 1);
+    vector sums[CHAINS];
+    EACH_CHAIN sums[c] = 0;
+    for (int trip = 0; trip < TRIPS; trip++) {
+        EACH_CHAIN sums[c] = sums[c] * a + x[(c * TRIPS + trip) * stride];
+        for (int round = 1; round < rounds; round++) {
+            EACH_CHAIN sums[c] = sums[c] * a + b;
+        }
+    }
+    union { vector all; float lanes[WIDTH]; } total = {(vector)0};
+    EACH_CHAIN total.all += sums[c];
+    float sum = 0;
+    for (int lane = 0; lane < WIDTH; lane++) sum += total.lanes[lane];
+    out[id] = sum;
+}

@@ -1,0 +1,82 @@
+"""Case 2: a tiny LSTM trained one sequence at a time, where launches are all the cost."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from gpunb._measuring.compare import compare
+from gpunb.workloads._devices import opencl_queue
+from gpunb.workloads._registry import workload
+from gpunb.workloads._workload import Work
+from gpunb.workloads.small_batch._job import Job, TorchEpoch
+
+__all__ = ["command_costs", "small_batch"]
+
+
+def command_costs(on: object = None) -> dict[str, float]:
+    """The measured seconds of an empty `"launch"` and of a four-byte `"transfer"`, in a burst."""
+    from gpunb.workloads.small_batch._operations import BURST, empty_commands
+
+    timings = compare(empty_commands(opencl_queue(on)), check=False, budget=1.0).timings
+    return {name: (timing.mean or timing.first) / BURST for name, timing in timings.items()}
+
+
+def _reference(job: Job, bucketed: bool = False) -> Any:
+    return TorchEpoch(job, bucketed, "float64")()
+
+
+def _memory(sequences: int, longest: int, batch: int, hidden: int) -> float:
+    step = 4 * longest * min(batch, sequences) * (45 * hidden + 20)
+    launches = 8000 * longest * -(-sequences // batch)
+    return step + launches + 24 * sequences * longest + 100 * hidden**2
+
+
+@workload(
+    choices={
+        "sequences": [50, 128, 512],
+        "longest": [5, 20, 80],
+        "batch": [1, 4, 16, 128],
+        "hidden": [5, 16, 64, 128],
+    },
+    presets={
+        "the thread's job": {},
+        "minibatches of 128": {"sequences": 512, "batch": 128},
+    },
+    reference=_reference,
+    memory=_memory,
+)
+def small_batch(sequences: int = 50, longest: int = 20, batch: int = 1, hidden: int = 5) -> Job:
+    """An epoch of SGD on an embedding, an LSTM and a linear layer."""
+    return Job(sequences, longest, batch, hidden)
+
+
+@small_batch.variant("torch on the CPU")
+def _torch(job: Job, _: None) -> Work:
+    return TorchEpoch(job)
+
+
+@small_batch.variant("launch per operation", "opencl")
+def _operations(job: Job, queue: Any, bucketed: bool = False) -> Work:
+    from gpunb.workloads.small_batch._operations import OperationsEpoch
+
+    return OperationsEpoch(job, queue, bucketed)
+
+
+small_batch.variant("in buckets", "opencl", reference=functools.partial(_reference, bucketed=True))(
+    functools.partial(_operations, bucketed=True)
+)
+
+
+@small_batch.variant("fused", "opencl")
+def _fused(job: Job, queue: Any) -> Work:
+    from gpunb.workloads.small_batch._fused import FusedEpoch
+
+    return FusedEpoch(job, queue)
+
+
+@small_batch.variant("resident", "opencl", risky=True)
+def _resident(job: Job, queue: Any) -> Work:
+    from gpunb.workloads.small_batch._fused import ResidentEpoch
+
+    return ResidentEpoch(job, queue)
