@@ -16,6 +16,7 @@ from gpunb._results.timing import Timing, analyze
 from gpunb._results.traces import read_trace
 from gpunb._results.side_by_side import side_by_side
 from gpunb._results.times import read_times
+from gpunb._widgets import explorer
 from gpunb._version import __version__
 from gpunb.workloads._registry import workload
 
@@ -27,6 +28,7 @@ __all__ = [
     "analyze",
     "compare",
     "devices",
+    "explorer",
     "load",
     "measure",
     "phase",

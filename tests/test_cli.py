@@ -4,7 +4,8 @@ import zipfile
 
 import pytest
 
-from gpunb import _cli, _selftest
+from gpunb import _selftest
+from gpunb._cli import lab
 from gpunb._selftest.judging import Single
 from gpunb._selftest.rigs.host import HostRig
 from gpunb._selftest.traps import TRAPS
@@ -49,10 +50,10 @@ def test_a_timer_that_is_wrong_is_caught(clock):
 
 
 def test_lab_never_overwrites_an_edit(tmp_path, capsys):
-    tour = _cli.notebooks_folder(tmp_path / "new") / _cli.TOUR
-    assert tour.read_bytes() == (ROOT / "notebooks" / _cli.TOUR).read_bytes()
+    tour = lab.notebooks_folder(tmp_path / "new") / lab.TOUR
+    assert tour.read_bytes() == (ROOT / "notebooks" / lab.TOUR).read_bytes()
     tour.write_text("mine")
-    _cli.notebooks_folder(tmp_path / "new")
+    lab.notebooks_folder(tmp_path / "new")
     assert tour.read_text() == "mine"
     assert "Keeping your" in capsys.readouterr().out
 
@@ -64,8 +65,10 @@ def test_the_wheel_carries_the_notebooks_and_copies_them_out(tmp_path):
         wheel.extractall(tmp_path)
         shipped = set(wheel.namelist())
     for folder in ("notebooks", "data"):
-        files = (f for f in (ROOT / folder).glob("*") if f.is_file())
-        assert {f"gpunb/{folder}/{file.name}" for file in files} <= shipped
-    copy = "from gpunb._cli import notebooks_folder; notebooks_folder(None)"
+        files = (f for f in (ROOT / folder).rglob("*.*") if "checkpoint" not in f.name)
+        assert {f"gpunb/{file.relative_to(ROOT).as_posix()}" for file in files} <= shipped
+    others = [*ROOT.glob("gpunb/**/*.cl"), *ROOT.glob("gpunb/**/*.css"), ROOT / "gpunb/py.typed"]
+    assert {file.relative_to(ROOT).as_posix() for file in others} <= shipped
+    copy = "from gpunb._cli.lab import notebooks_folder; notebooks_folder(None)"
     subprocess.run([sys.executable, "-c", copy], cwd=tmp_path, check=True)
-    assert (tmp_path / "gpunb-notebooks" / _cli.TOUR).is_file()
+    assert (tmp_path / "gpunb-notebooks" / lab.TOUR).is_file()

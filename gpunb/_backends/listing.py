@@ -34,7 +34,7 @@ def list_devices(backends: Iterable[Backend], *, refresh: bool = False) -> list[
     children = {
         backend: _start_child(backend)
         for backend in backends
-        if not _ask_here(backend) and (refresh or backend.name not in _asked_elsewhere)
+        if not is_asked_here(backend) and (refresh or backend.name not in _asked_elsewhere)
     }
     try:
         for backend, child in children.items():
@@ -43,10 +43,10 @@ def list_devices(backends: Iterable[Backend], *, refresh: bool = False) -> list[
         for child in children.values():
             with child:
                 child.kill()
-    return [d for b in backends for d in (_ask(b) if _ask_here(b) else _asked_elsewhere[b.name])]
+    return [d for b in backends for d in (_ask(b) if is_asked_here(b) else _asked_elsewhere[b.name])]
 
 
-def _ask_here(backend: Backend) -> bool:
+def is_asked_here(backend: Backend) -> bool:
     if backend.started() or sys.modules.get(backend.module_name, ...) is None:
         return True
     return importlib.util.find_spec(backend.module_name) is None

@@ -39,7 +39,7 @@ def to_html(report: Report) -> str:
     if rest := report.findings[SHOWN_FINDINGS:]:
         codes = ", ".join(finding.code for finding in rest)
         parts.append(_folded(f"Also found: {codes}", "".join(map(_finding, rest))))
-    parts += [f'<div style="{_FAINT};margin-top:3px">{_prose(n)}</div>' for n in report.notes]
+    parts += [f'<div style="{_FAINT};margin-top:3px">{prose(n)}</div>' for n in report.notes]
     parts += [_listing(listing) for listing in report.listings]
     parts += [f'<div style="margin-top:12px">{to_html(s)}</div>' for s in report.sections]
     return (
@@ -53,7 +53,7 @@ def _text(text: str) -> str:
     return re.sub(r"\$|\\(?=[(\[]|begin)", r"<span>\g<0></span>", html.escape(text))
 
 
-def _prose(text: str) -> str:
+def prose(text: str) -> str:
     return re.sub(r"`([^`]+)`", r"<code>\1</code>", _text(text))
 
 
@@ -94,8 +94,8 @@ def _finding(finding: Finding) -> str:
     colour, mark = (ORANGE, "⚠ ") if finding.level == "warning" else (BLUE, "")
     return (
         f'<div style="border-left:3px solid {colour};padding-left:8px;margin:5px 0">'
-        f"<b>{mark}{_text(finding.code)}</b> {_prose(finding.message)} "
-        f'<span style="{_FAINT}">{_prose(finding.remedy)}</span></div>'
+        f"<b>{mark}{_text(finding.code)}</b> {prose(finding.message)} "
+        f'<span style="{_FAINT}">{prose(finding.remedy)}</span></div>'
     )
 
 

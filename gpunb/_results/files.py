@@ -43,6 +43,17 @@ def read_text(path: str | os.PathLike[str], limit: int | None = None) -> str:
     return text
 
 
+def read_start(path: str | os.PathLike[str]) -> str:
+    """Enough of a file to tell its kind. What is wrong with it is for its reader to say."""
+    with Path(path).expanduser().open("rb") as file:
+        stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+        try:
+            data = stream.read(2**18)
+        except (EOFError, gzip.BadGzipFile, zlib.error):
+            return ""
+    return data.decode(json.detect_encoding(data[:4]), errors="replace")
+
+
 def _decoded(data: bytearray) -> str:
     encoding = json.detect_encoding(bytes(data[:4]))  # knows every BOM, and UTF-16 without one
     try:

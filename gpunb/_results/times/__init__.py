@@ -15,6 +15,9 @@ from gpunb._results.times.tables import read_table
 from gpunb._results.timing import Timing, analyze
 
 MOST_BYTES = 200_000_000  # some ten million rows
+# How the files of the other readers begin.
+SAVED = r'"format":\s*"gpunb"'
+TRACE = r'"traceEvents"|"ph":\s*"|Total Time[^\n]{0,40}Instances'
 
 
 def read_times(path: str | os.PathLike[str], *, unit: str | None = None) -> dict[str, Timing]:
@@ -27,7 +30,7 @@ def read_times(path: str | os.PathLike[str], *, unit: str | None = None) -> dict
     if unit is not None and given is None:
         raise ValueError(f"The unit is one of ns, us, ms, s, min and h, not {unit!r}.")
     text = re.sub(r"\r+\n|\r", "\n", read_text(path, MOST_BYTES)).replace("\ufeff", "")
-    if re.search(r'"format":\s*"gpunb"|"traceEvents"', text[:100_000]):
+    if re.search(f"{SAVED}|{TRACE}", text[:100_000]):
         raise FileError(f"{path} is a saved result or a trace: use `load` or `read_trace`.")
     try:
         table = find_table(text)

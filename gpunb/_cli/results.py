@@ -1,0 +1,68 @@
+"""`gpunb run` and `gpunb show`."""
+
+from __future__ import annotations
+
+import runpy
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpunb import workloads
+from gpunb._display.report import Report, Table
+from gpunb._display.text import to_text
+from gpunb._results.opening import open_files
+from gpunb.workloads._workload import Workload
+
+
+def run(
+    words: Sequence[str],
+    variants: Sequence[str] | None,
+    on: Sequence[str] | None,
+    budget: float | None,
+    save: Path | None,
+) -> int:
+    """The status is 1 if a variant's output is wrong."""
+    if not words:
+        rows = [
+            [w.name, " ".join(f"{name}={value}" for name, value in w._values({}).items())]
+            for w in map(workloads.get, workloads.names())
+        ]
+        print(to_text(Report("Workloads", tables=[Table(["name", "parameters"], rows)])))
+        return 0
+    workload, parameters = _workload(words[0]), {}
+    for word in words[1:]:
+        name, equals, text = word.partition("=")
+        if not equals:
+            raise ValueError(f"Parameters are given as NAME=VALUE, not as {word!r}.")
+        parameters[name] = workload._parameter(name).parsed(text)
+    if save and (save.is_dir() or not save.expanduser().parent.is_dir()):
+        raise OSError(f"Cannot save as {save}: name a file in a folder that exists.")
+    result = workload.run(variants, on=on, budget=budget, **parameters)
+    print(result)
+    if save:
+        result.save(save)
+    return int(result.outputs_agree is False)
+
+
+def _workload(word: str) -> Workload:
+    file, _, name = word.rpartition(":")
+    if word.endswith(".py"):
+        raise ValueError(f"Name the workload too, as in {word}:NAME.")
+    if file:
+        sys.path.insert(0, str(Path(file).resolve().parent))  # as for a script
+        runpy.run_path(file, run_name=Path(file).stem)
+    return workloads.get(name)
+
+
+def show(paths: Sequence[str], unit: str | None, plot: Path | None, markdown: bool) -> int:
+    results = open_files(paths, unit)
+    print("\n\n".join(r.to_markdown().rstrip() if markdown else repr(r) for r in results))
+    if plot:
+        import matplotlib
+
+        matplotlib.use("agg")
+        from matplotlib import pyplot
+
+        results[-1].plot()
+        pyplot.savefig(plot, dpi=150)
+    return 0

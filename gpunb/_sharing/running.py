@@ -1,0 +1,121 @@
+"""Running a notebook so that its outputs can be shared, and recording where it ran."""
+
+from __future__ import annotations
+
+import datetime
+import functools
+import hashlib
+import json
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from jupyter_client.kernelspec import NoSuchKernel, find_kernel_specs
+from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError, DeadKernelError
+
+from gpunb._display.privacy import anonymous
+from gpunb._display.progress import Progress
+from gpunb._display.report import shorten
+from gpunb._measuring.devices import devices
+from gpunb._results.files import FileError, read_json
+
+WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+def read_notebook(path: Path) -> Any:
+    document = read_json(path)
+    try:
+        notebook = nbformat.reader.reads(json.dumps(document))
+        notebook = nbformat.convert(notebook, 4)
+        notebook = nbformat.validator.normalize(notebook, relax_add_props=True)[1]
+        nbformat.validate(notebook, relax_add_props=True)
+    except Exception as error:  # nbformat raises whatever a damaged value leads to
+        raise FileError(f"{path} is not a valid notebook: {shorten(str(error), 120)}") from None
+    return notebook
+
+
+def execute(notebook: Any, path: Path) -> str | None:
+    """Replace the outputs, by running it in its own folder. Gives the failure, if there is one."""
+    progress, hardware, reached = Progress(), _hardware(), [0]
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.outputs, cell.execution_count = [], None
+
+    def on_cell(cell: Any, cell_index: int) -> None:
+        reached[0], cells = cell_index, len(notebook.cells)
+        progress.show(f"{path.name}: cell {cell_index + 1} of {cells}", cell_index / cells)
+
+    client = NotebookClient(
+        notebook,
+        kernel_name=_kernel(notebook),
+        timeout=None,
+        record_timing=False,
+        store_widget_state=False,
+        resources={"metadata": {"path": str(path.parent)}},
+        on_cell_start=on_cell,
+        log=logging.Logger(__name__, logging.CRITICAL),
+    )
+    try:
+        client.execute(env={k: v for k, v in os.environ.items() if k != "MPLBACKEND"})
+    except NoSuchKernel as error:
+        return f"its kernel, {error.name}, is not installed"
+    except (CellExecutionError, DeadKernelError) as error:
+        died = isinstance(error, DeadKernelError)
+        cause = "the kernel died" if died else shorten(f"{error.ename}: {error.evalue}", 300)
+        line = shorten(notebook.cells[reached[0]].source, 60)
+        return anonymous(f"cell {reached[0] + 1} (`{line}`) failed: {cause}")
+    finally:
+        progress.close()
+        tidy(notebook)
+        stamp = {"hardware": hardware, "date": str(datetime.date.today())}
+        notebook.metadata["gpunb"] = stamp | {"outputs": _digest(notebook)}
+    return None
+
+
+def _kernel(notebook: Any) -> str:
+    """Its own, or this Python if it was written for one that is not here."""
+    wanted = notebook.metadata.get("kernelspec", {})
+    is_python = wanted.get("language", "python") == "python"
+    name = str(wanted.get("name", ""))
+    return "python3" if is_python and name not in find_kernel_specs() else name
+
+
+@functools.cache
+def _hardware() -> list[str]:
+    return [str(device) for device in devices() if device.usable]
+
+
+def tidy(notebook: Any) -> None:
+    """Take out widgets, finished progress lines, and the names of user, host and home."""
+    notebook.metadata.pop("widgets", None)
+    for cell in notebook.cells:
+        if cell.cell_type != "code":
+            continue
+        for output in cell.outputs:
+            data = output.get("data", {})
+            if data.pop(WIDGET, None) and set(data) == {"text/plain"}:
+                data["text/plain"] = "[A widget, which needs a running notebook.]"
+            for kind in [kind for kind in data if kind.startswith("text/") or "svg" in kind]:
+                data[kind] = anonymous(data[kind])
+            for key in {"text", "evalue"} & set(output):
+                output[key] = anonymous(output[key])
+            if "traceback" in output:
+                output.traceback = [anonymous(line) for line in output.traceback]
+        cell.outputs = [output for output in cell.outputs if output.get("data") != {}]
+
+
+def _digest(notebook: Any) -> str:
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    texts = [o.get("text") or o.get("data", {}).get("text/plain") for o in outputs]
+    return hashlib.sha256(json.dumps(texts).encode()).hexdigest()[:16]
+
+
+def provenance(notebook: Any) -> str:
+    """Where the outputs were made. A stamp does not vouch for outputs that came after it."""
+    stamp = notebook.metadata.get("gpunb")
+    if not isinstance(stamp, dict) or stamp.get("outputs") != _digest(notebook):
+        return "These are stored outputs, and the hardware that they ran on was not recorded."
+    return f"Ran on {stamp.get('date')}, with these devices: {'; '.join(stamp['hardware'])}."

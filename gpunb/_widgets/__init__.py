@@ -1,0 +1,19 @@
+"""The explorer. ipywidgets is imported only when one is made."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gpunb._widgets.panel import Explorer
+    from gpunb.workloads._workload import Workload
+
+
+def explorer(workload: str | Workload | None = None) -> Explorer:
+    """Widgets to pick a workload and devices, run them, and look at the results.
+
+    It opens on `workload`. `.history` has its results so far, and `.to_frame()` their figures.
+    """
+    from gpunb._widgets.panel import Explorer
+
+    return Explorer(workload)

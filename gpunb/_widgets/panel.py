@@ -1,0 +1,173 @@
+"""The explorer as a whole: its form, its buttons and its views."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+import ipywidgets
+
+from gpunb import workloads
+from gpunb._backends import BACKENDS
+from gpunb._backends.listing import is_asked_here, list_devices
+from gpunb._display.html import to_html
+from gpunb._display.privacy import anonymous
+from gpunb._display.report import Listing, Report
+from gpunb._display.text import to_text
+from gpunb._results.base import Result
+from gpunb._widgets.form import Form
+from gpunb._widgets.history import History
+from gpunb._widgets.parts import button, problem, row, styled
+from gpunb._widgets.runs import Job, Run
+from gpunb._widgets.views import Views
+from gpunb.workloads._workload import Workload
+
+OPENS_ON = "rnnt_sync"  # its ranking flips on any OpenCL device
+
+
+class Explorer:
+    """Made by `gpunb.explorer`."""
+
+    # One run at a time in the whole kernel: two would disturb each other's samples.
+    _job: ClassVar[Job | None] = None
+
+    def __init__(self, workload: str | Workload | None) -> None:
+        name = workload.name if isinstance(workload, Workload) else workload
+        name = workloads.get(OPENS_ON if name is None else name).name
+        try:
+            self._loop: asyncio.AbstractEventLoop | None = asyncio.get_running_loop()
+        except RuntimeError:  # no kernel, so no click will come
+            self._loop = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._own: Job | None = None
+        self._listing = 0
+        self._problem, self._status = ipywidgets.HTML(), styled(ipywidgets.Label(), "status")
+        self._form = Form(name, self._on, self._changed)
+        self._history = History(self._on, lambda run: self._views.show(run))
+        self._views: Views = Views(self._on, self._history.widget)
+        self._run = button("Run", self._on(partial(self._start, False)), button_style="primary")
+        self._sweep = button("Sweep", self._on(partial(self._start, True)))
+        self._cancel = button("Cancel", self._stop)
+        style = Path(__file__).with_name("style.css").read_text(encoding="utf-8")
+        children = [
+            styled(ipywidgets.HTML(f"<style>{style}</style>"), "style"),
+            self._form.widget,
+            row(self._run, self._sweep, self._form.axis, self._cancel, self._status),
+            self._problem,
+            self._views.widget,
+        ]
+        self._widget = styled(ipywidgets.VBox(children), "explorer")
+        self._changed()
+
+    @property
+    def history(self) -> list[Result]:
+        """The result of each run and upload, in order."""
+        return [run.result for run in self._history.runs]
+
+    def to_frame(self) -> Any:
+        """The history as a pandas DataFrame, with one row per run and variant."""
+        return self._history.to_frame()
+
+    def _on(self, action: Callable[[], None]) -> Callable[[Any], None]:
+        """JupyterLab may deliver a click on another thread; the action runs on the main one."""
+
+        def guarded() -> None:
+            try:
+                self._problem.value = ""
+                action()
+            except Exception as error:  # a callback's traceback would be shown nowhere
+                self._problem.value = problem(anonymous(str(error) or repr(error)))
+
+        def callback(_: Any) -> None:
+            if self._loop:
+                self._loop.call_soon_threadsafe(guarded)
+
+        return callback
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        def done(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(task)
+            if not task.cancelled() and (error := task.exception()):
+                self._problem.value = problem(anonymous(f"{type(error).__name__}: {error}"))
+            self._enable()
+
+        if self._loop is None:
+            work.close()
+        else:
+            self._tasks.add(task := self._loop.create_task(work))
+            task.add_done_callback(done)
+        self._enable()
+
+    def _enable(self) -> None:
+        self._run.disabled = self._own is not None or self._listing > 0
+        self._sweep.disabled = self._run.disabled or self._form.axis.value is None
+        self._cancel.disabled = self._own is None
+
+    def _changed(self) -> None:
+        self._views.set_case(self._form.workload.case)
+        self._listing += 1
+        self._spawn(self._find_devices())
+
+    async def _find_devices(self) -> None:
+        workload, backends = self._form.workload, [b for b in BACKENDS if b.name in self._form.backends]
+        try:
+            while Explorer._job:  # listing starts processes, which would disturb its samples
+                await asyncio.sleep(0.2)
+            await asyncio.to_thread(list_devices, [b for b in backends if not is_asked_here(b)])
+            if workload is self._form.workload:
+                self._form.offer(list_devices(backends))
+        finally:
+            self._listing -= 1
+
+    def _start(self, sweep: bool) -> None:
+        if self._own or self._listing:  # the second half of a double click
+            return
+        if Explorer._job:
+            raise ValueError("Another explorer is running. Wait for it, or cancel it.")
+        self._status.value = "Running…"
+        try:
+            job = Job(self._form.request(sweep), self._tell)
+        except ValueError:
+            self._status.value = ""
+            raise
+        self._own = Explorer._job = job
+        self._spawn(self._carry_out(job))
+
+    def _tell(self, progress: str) -> None:
+        self._status.value = progress or "Running…"
+
+    def _stop(self, _: Any) -> None:
+        if job := self._own:
+            job.cancelled = True
+
+    async def _carry_out(self, job: Job) -> None:
+        try:
+            result = await job.result()
+        finally:
+            self._own = Explorer._job = None
+            self._status.value = "Cancelled." if job.cancelled else ""
+        self._problem.value = "".join(map(problem, job.problems))
+        if result is not None and getattr(result, "points", True):
+            label = str(job.request) + " (cancelled)" * job.cancelled
+            self._history.add(Run(label, [result], job.request))
+
+    def _report(self) -> Report:
+        """For viewers that cannot run widgets."""
+        workload = self._form.workload
+        code = f"gpunb.workloads.get({workload.name!r}).run()"
+        return Report(
+            "The explorer",
+            "appears here when this notebook runs in JupyterLab",
+            listings=[Listing("Without widgets, this cell runs the same workload", code)],
+            sections=[workload._report()],
+        )
+
+    def __repr__(self) -> str:
+        return to_text(self._report())
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        still = {"text/plain": repr(self), "text/html": to_html(self._report())}
+        return {**self._widget._repr_mimebundle_(**options), **still}
