@@ -12,12 +12,12 @@ from gpunb._measuring.sweep import sweep
 from gpunb._results.comparison import Comparison
 from gpunb._results.loading import load
 from gpunb._results.profile import Profile
-from gpunb._results.timing import Timing, analyze
-from gpunb._results.traces import read_trace
 from gpunb._results.side_by_side import side_by_side
 from gpunb._results.times import read_times
-from gpunb._widgets import explorer
+from gpunb._results.timing import Timing, analyze
+from gpunb._results.traces import read_trace
 from gpunb._version import __version__
+from gpunb._widgets import explorer
 from gpunb.workloads._registry import workload
 
 __all__ = [

@@ -8,6 +8,7 @@ from gpunb._analysis.spans import Span
 from gpunb._magics.edits import Edits
 from gpunb._measuring.cells import cell_function
 from gpunb._results.profile import profile_of
+from gpunb._results.roofline import Roofline, Work
 from gpunb._results.timing import Process
 
 NAME = "<script>a|b $x_$ =1+1"
@@ -33,7 +34,20 @@ def results(clock):
         if i == 3:
             with gpunb.phase("rare"):
                 clock.spend(0.001)
+    machines = {name: gpunb.compare(variants(n), calls=12) for name, n in (("a", 1), ("b", 4))}
+    roofline = Roofline(
+        device="a made-up device",
+        bandwidth=1e9,
+        compute=4e9,
+        launch=1e-5,
+        mixes=(Work("1 per byte", 1.0, 1e9, 1e9), Work("8 per byte", 2.0, 8e9, 1e9)),
+        working_sets=((2**20, 3e9), (2**30, 1e9)),
+        placed=(),
+        environment={},
+    )
     return {
+        "SideBySide": gpunb.side_by_side(machines),
+        "Roofline": roofline.place(timing, operations=1e6, bytes=1e6),
         "Timing": dataclasses.replace(timing, profile=profile, processes=processes, startup=0.5),
         "Comparison": gpunb.compare(variants(), calls=12),
         "Sweep": gpunb.sweep(lambda n: variants(1 / n), {"n": [0.25, 0, 1]}, calls=6, bytes=8),

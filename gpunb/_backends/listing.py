@@ -43,7 +43,9 @@ def list_devices(backends: Iterable[Backend], *, refresh: bool = False) -> list[
         for child in children.values():
             with child:
                 child.kill()
-    return [d for b in backends for d in (_ask(b) if is_asked_here(b) else _asked_elsewhere[b.name])]
+    return [
+        d for b in backends for d in (_ask(b) if is_asked_here(b) else _asked_elsewhere[b.name])
+    ]
 
 
 def is_asked_here(backend: Backend) -> bool:

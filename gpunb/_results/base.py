@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from gpunb._display.html import to_html
-from gpunb._display.report import Report, Table
 from gpunb._display.markdown import to_markdown
 from gpunb._display.privacy import anonymous
-from gpunb._results.files import write_text
+from gpunb._display.report import Report, Table
 from gpunb._display.text import to_text
+from gpunb._results.files import write_text
 from gpunb._results.saving import write_result
 
 if TYPE_CHECKING:

@@ -9,14 +9,15 @@ from gpunb._results.comparison import Comparison
 from gpunb._results.loop import LoopTiming
 from gpunb._results.profile import Profile
 from gpunb._results.roofline import Roofline
-from gpunb._results.side_by_side import SideBySide
 from gpunb._results.saving import read_result
+from gpunb._results.side_by_side import SideBySide
 from gpunb._results.sweep import Sweep
 from gpunb._results.timing import Timing
 from gpunb._results.versions import Versions
 
 KINDS: dict[str, type] = {
-    kind.__name__: kind for kind in (Timing, Comparison, Sweep, LoopTiming, Profile, Versions, SideBySide, Roofline)
+    kind.__name__: kind
+    for kind in (Timing, Comparison, Sweep, LoopTiming, Profile, Versions, SideBySide, Roofline)
 }
 
 

@@ -13,9 +13,7 @@ import math
 import os
 import types
 import typing
-import uuid
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Literal
 
 from gpunb._results.files import FileError, read_json, write_text

@@ -86,7 +86,9 @@ class SideBySide(Result):
                 [key, *("" if value is None else shorten(str(value), 44) for value in own.values())]
                 for key, own in differences.items()
             ]
-            tables.append(Table(["differs in", *(shorten(m, 44) for m in self.environments)], cells))
+            tables.append(
+                Table(["differs in", *(shorten(m, 44) for m in self.environments)], cells)
+            )
         elif any(self.environments.values()):
             notes.append("The hardware, versions and settings are the same.")
         if any(key.startswith("workload") for key in differences):
@@ -132,8 +134,12 @@ def beside(results: Sequence[Result], names: Sequence[str], *, by_device: bool) 
     runs = []
     for result in results:
         if not isinstance(result, Timing | Comparison):
-            raise TypeError(f"Timings and comparisons go side by side, not {type(result).__name__}.")
-        runs.append(result.timings if isinstance(result, Comparison) else {result.name or "": result})
+            raise TypeError(
+                f"Timings and comparisons go side by side, not {type(result).__name__}."
+            )
+        runs.append(
+            result.timings if isinstance(result, Comparison) else {result.name or "": result}
+        )
     if all(len(run) == 1 for run in runs):
         shared = " / ".join(dict.fromkeys(filter(None, (next(iter(run)) for run in runs))))
         runs = [{shared or "the job": next(iter(run.values()))} for run in runs]

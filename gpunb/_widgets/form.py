@@ -60,7 +60,10 @@ class Form:
 
     def _control(self, parameter: Parameter) -> Any:
         if parameter.choices:
-            values = [*parameter.choices, *(v[parameter.name] for v in self.workload.presets.values())]
+            values = [
+                *parameter.choices,
+                *(v[parameter.name] for v in self.workload.presets.values()),
+            ]
             values = [*dict.fromkeys(values)] if type(values[0]) is str else sorted(set(values))
             labels = [(f"{v:,}" if type(v) is int else str(v), v) for v in values]
             made = _dropdown(parameter.name, labels)
@@ -103,7 +106,9 @@ class Form:
         for device in ticked:
             self._devices[device].value = True
         missing = [
-            note(f"Not usable: {d.name}. {d.reason}. Cure: {d.cure}") for d in devices if not d.usable
+            note(f"Not usable: {d.name}. {d.reason}. Cure: {d.cure}")
+            for d in devices
+            if not d.usable
         ]
         self._listed.children = [*self._devices.values(), ipywidgets.HTML("".join(missing))]
 

@@ -112,7 +112,10 @@ class Explorer:
         self._spawn(self._find_devices())
 
     async def _find_devices(self) -> None:
-        workload, backends = self._form.workload, [b for b in BACKENDS if b.name in self._form.backends]
+        workload, backends = (
+            self._form.workload,
+            [b for b in BACKENDS if b.name in self._form.backends],
+        )
         try:
             while Explorer._job:  # listing starts processes, which would disturb its samples
                 await asyncio.sleep(0.2)

@@ -57,7 +57,8 @@ def ranking(comparison: Comparison, wait: bool, skip_first: bool) -> str:
         verdict = f"This benchmark picks {fastest}, and the careful one finds nothing faster."
     return (
         f'<div class="gpunb-bars">{"".join(rows)}</div>'
-        f'<div class="gpunb-verdict"><b>{prose(verdict)}</b></div>{note(_METHODS[wait, skip_first])}'
+        f'<div class="gpunb-verdict"><b>{prose(verdict)}</b></div>'
+        f"{note(_METHODS[wait, skip_first])}"
     )
 
 

@@ -32,7 +32,10 @@ class Kernels:
     @functools.cached_property
     def _program(self) -> Any:
         defines = {"STANDARD": "CL1.2", "ON_CPU": int(self.on_cpu)} | self._defines
-        options = [f"-cl-std={defines.pop('STANDARD')}", *(f"-D{k}={v}" for k, v in defines.items())]
+        options = [
+            f"-cl-std={defines.pop('STANDARD')}",
+            *(f"-D{k}={v}" for k, v in defines.items()),
+        ]
         source = (Path(__file__).parent / self._file).read_text(encoding="utf-8")
         return cl.Program(self.queue.context, source).build(options)
 
@@ -100,7 +103,13 @@ def shared(
         yield buffers
         for name, array in writes.items():
             mapped, _ = cl.enqueue_map_buffer(
-                queue, buffers[name], cl.map_flags.READ, 0, array.nbytes, np.uint8, is_blocking=False
+                queue,
+                buffers[name],
+                cl.map_flags.READ,
+                0,
+                array.nbytes,
+                np.uint8,
+                is_blocking=False,
             )
             mapped.base.release(queue)
     finally:

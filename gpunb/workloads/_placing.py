@@ -75,7 +75,9 @@ def place(variants: Sequence[Variant], on: object, asked: bool) -> tuple[list[Pl
 
 def _default(backend: str) -> Device:
     with suppress(Exception):  # it is about to be used, so another process need not list it
-        importlib.import_module(next(b.module_name for b in _backends.BACKENDS if b.name == backend))
+        importlib.import_module(
+            next(b.module_name for b in _backends.BACKENDS if b.name == backend)
+        )
     if backend == "torch":
         return pick("torch", on) if (on := str(torch_device())) != "cpu" else pick("host", None)
     return pick(backend, None)

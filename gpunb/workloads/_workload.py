@@ -19,6 +19,7 @@ from gpunb._measuring.compare import Contest, NothingLeft, Pausing, finish
 from gpunb._measuring.measure import Options
 from gpunb._measuring.runner import require_callable
 from gpunb._measuring.sampler import Plan
+from gpunb._measuring.sweep import Failed
 from gpunb._results.comparison import Comparison
 from gpunb._results.sweep import Sweep
 from gpunb.workloads._parameters import Parameter, Value, parameters_of
@@ -84,7 +85,9 @@ class Workload:
             raise ValueError(f"The backend is one of {', '.join(BACKENDS)}, not {backend!r}.")
 
         def add(build: Builder) -> Builder:
-            self._variants[name] = Variant(name, backend, build, reference or self._reference, risky)
+            self._variants[name] = Variant(
+                name, backend, build, reference or self._reference, risky
+            )
             return build
 
         return add
@@ -143,7 +146,9 @@ class Workload:
             raise ValueError(f"{self.name} has no variant yet: add `@{self.name}.variant(name)`.")
         for name in wanted or [""] * (wanted is not None):
             if name not in self._variants:
-                raise ValueError(f"{self.name} has no variant {name!r}; it has {[*self._variants]}.")
+                raise ValueError(
+                    f"{self.name} has no variant {name!r}; it has {[*self._variants]}."
+                )
         chosen = [self._variants[name] for name in dict.fromkeys(wanted or self._variants)]
         return place(chosen, on, asked=wanted is not None)
 
@@ -152,7 +157,7 @@ class Workload:
         variants: Names,
         on: object,
         values: dict[str, Value],
-        failed: sweep.Failed | None = None,
+        failed: Failed | None = None,
     ) -> Built:
         __tracebackhide__ = True
         placed, notes = self._place(variants, on)
@@ -185,7 +190,7 @@ class Workload:
         on: object,
         parameters: Mapping[str, Value],
         options: Options,
-        failed: sweep.Failed | None = None,
+        failed: Failed | None = None,
     ) -> Pausing[Comparison]:
         __tracebackhide__ = True
         values = self._values(parameters)
@@ -215,7 +220,7 @@ class Workload:
         self._place(variants, on)
         options = Options(Plan(None, budget, sweep.BUDGET), progress=False)
 
-        def contest(at: dict[str, Any], failed: sweep.Failed) -> Pausing[Comparison]:
+        def contest(at: dict[str, Any], failed: Failed) -> Pausing[Comparison]:
             return self._running(variants, on, {**parameters, **at}, options, failed)
 
         return sweep.sweeping(grid, contest, progress)

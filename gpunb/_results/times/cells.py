@@ -26,7 +26,7 @@ _DIGITS = r"(?:\d+(?:[.,]\d+)*\.?|[.,]\d+)(?:e[-+]?\d{1,3})?"
 NUMBER = rf"[-+\u2212]?(?:{_DIGITS}|nan|inf)"
 _SPACED = rf"[-+\u2212]?\d{{1,3}}(?:[{_GAPS}]\d{{3}})+(?:[.,]\d+)?"
 # A bare `m` is a minute only before seconds, as in 2m39s: elsewhere it is a cut-off `ms`.
-_LARGER = rf"(?:\d+ ?(?:h|min|m(?=\d| \d)|s|ms) ?(?=\d)){{0,4}}"
+_LARGER = r"(?:\d+ ?(?:h|min|m(?=\d| \d)|s|ms) ?(?=\d)){0,4}"
 DURATION = rf"{_LARGER}{NUMBER}[^\S\t\n]?{UNIT}"
 _CLOCK = r"(?:0 days )?00?:(\d\d):(\d\d(?:\.\d+)?)"  # with any hours it may be a time of day
 _PLAIN = re.compile(rf"{NUMBER}|{_SPACED}", re.IGNORECASE)
@@ -124,9 +124,9 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str:
         return next(iter(marks))
     if separator == ";" and list(doubtful) == [","] and not whole:
         return ","
-    if cell := doubtful.get(",") or (separator == ";" and whole and doubtful.get(".")):
+    if unclear := doubtful.get(",") or (separator == ";" and whole and doubtful.get(".")):
         raise Unreadable(
-            f"{cell!r} reads two ways, with a decimal mark or with thousands. Save the numbers "
+            f"{unclear!r} reads two ways, with a decimal mark or with thousands. Save the numbers "
             "with a decimal point and without separators"
         )
     return "."

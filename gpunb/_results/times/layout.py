@@ -112,8 +112,7 @@ def _start(
     if separator.startswith(" ") and len(above) == width - 1:  # pandas prints no index heading
         above = ["", *above]
     if len(above) >= len(body[0][1]) and _is_header(above, body[0][1]):
-        if len(above) == len(body[0][1]) or separator != SINGLE:
-            return body[0][0], above
+        return body[0][0], above
     texts = [lines[i] for i, cells in body if any(map(is_value, cells))]
     if separator == "," and _has_decimal_commas(texts, len(above) == 1):
         return None

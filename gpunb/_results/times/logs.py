@@ -42,7 +42,9 @@ def read_log(text: str, unit: float | None) -> tuple[list[Series], list[str]]:
             "`step 3: 0.1047 s`"
         )
     unit = read.unit_above(sections) or unit
-    mark = read.decimal_mark((c for s in sections.values() for x in s.values() for c in x.cells), "")
+    mark = read.decimal_mark(
+        (c for s in sections.values() for x in s.values() for c in x.cells), ""
+    )
     series, left = [], []
     for heading, section in sections.items():
         repeated = any(len(own.cells) > 1 for own in section.values())
@@ -123,7 +125,10 @@ def _sections(lines: list[str]) -> dict[str, dict[str, _Lines]]:
 def _refuse_a_gap(label: str, line: str, number: int, last: bool, known: dict[str, _Lines]) -> None:
     """A line that begins as a series' lines do, and then has no time."""
     label = label.lower()
-    if last and any(len(own.cells) > 1 and key.startswith(label.removesuffix(" m")) for key, own in known.items()):
+    if last and any(
+        len(own.cells) > 1 and key.startswith(label.removesuffix(" m"))
+        for key, own in known.items()
+    ):
         raise Unreadable(f"line {number} ends before its time or unit; is the file cut off?")
     if label in known and len(known[label].cells) > 1 and re.search(r"\d\s*[:=]", line):
         raise Unreadable(f"line {number} has no time with a unit: {line.strip()[:60]!r}")

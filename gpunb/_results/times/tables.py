@@ -90,7 +90,9 @@ def _without_remarks(table: Table) -> tuple[Table, list[str]]:
     end = len(cells)
     while end > 1 and _is_footer(cells.iloc[end - 1].tolist(), cells.iloc[0].tolist()):
         end -= 1
-    notes = [f"Lines from {cells.index[end]} on were not taken for calls."] if end < len(cells) else []
+    notes = (
+        [f"Lines from {cells.index[end]} on were not taken for calls."] if end < len(cells) else []
+    )
     return dataclasses.replace(table, cells=cells.iloc[:end]), notes
 
 
@@ -117,7 +119,11 @@ def _columns(table: Table) -> list[_Column]:
 def _counts(column: _Column) -> bool:
     """Whether a column numbers the calls."""
     sample = column.cells.iloc[:SAMPLE].tolist()
-    if not column.numeric or column.holds_times or not all(re.fullmatch(r"\d*(\.0*)?", c) for c in sample):
+    if (
+        not column.numeric
+        or column.holds_times
+        or not all(re.fullmatch(r"\d*(\.0*)?", c) for c in sample)
+    ):
         return False
     if column.title and _INDEX.fullmatch(" ".join(read.words_of(column.title))):
         return column.words != {"batch"} or len(set(sample)) > len(sample) / 2
@@ -158,8 +164,10 @@ def _name_columns(columns: list[_Column]) -> list[_Column]:
         else:
             forms = {re.sub(r"\d+", "0", value) for value in values}
             stamps = any(re.search(r"0[-/:.]0[-/:.]0|0:0", form) for form in forms)
-            counts = len(forms) == 1 and len(values) > 1 and (
-                not repeats or re.match(read.COUNTERS, forms.pop(), re.IGNORECASE)
+            counts = (
+                len(forms) == 1
+                and len(values) > 1
+                and (not repeats or re.match(read.COUNTERS, forms.pop(), re.IGNORECASE))
             )
             names = not ("" in values or stamps or counts or column.words & _REMARKS)
         found += [column] * bool(names)

@@ -25,7 +25,9 @@ class Masked:
         self._launch = kernels(queue, SOURCE, rivals=1).launch
         padding = -x.size % 32
         self._n = np.int64(x.size + padding)
-        self._x, self._dy = (to_device(queue, np.pad(a.ravel(), (0, padding))) for a in (x, gradient))
+        self._x, self._dy = (
+            to_device(queue, np.pad(a.ravel(), (0, padding))) for a in (x, gradient)
+        )
         self._y, self._dx = (empty(queue, int(self._n)) for _ in range(2))
         self._outputs = self._y[: x.size], self._dx[: x.size]
         self._prefix, bits, per_item = _KINDS.get(kind, ("bits", 1, 128))

@@ -93,7 +93,7 @@ def _adds_up(reference: float, sums: Any) -> bool:
     memory=lambda megabytes, operations_per_byte: 1.5 * megabytes * MEBIBYTE,
 )
 def multiply_adds(megabytes: int = 64, operations_per_byte: float = 8.0) -> Inputs:
-    """The roofline's test kernel. Sweep its operations per byte to see memory hand over to compute."""
+    """The roofline's test kernel. Sweep its operations per byte to find the ridge."""
     block = np.random.default_rng(0).integers(0, 4, MEBIBYTE // 4).astype(np.float32) / 4
     return Inputs(np.tile(block, megabytes), operations_per_byte)
 

@@ -77,7 +77,10 @@ class TorchEpoch:
         ]
         lstm.weight_ih_l0, lstm.weight_hh_l0, lstm.bias_ih_l0 = self._weights[1:4]
         self._batches = [
-            [torch.from_numpy(a) for a in (b.symbols, b.lengths - 1, np.arange(len(b.labels)), b.labels)]
+            [
+                torch.from_numpy(a)
+                for a in (b.symbols, b.lengths - 1, np.arange(len(b.labels)), b.labels)
+            ]
             for b in job.batches(bucketed)
         ]
         self._losses: list[Any] = []

@@ -63,10 +63,17 @@ class Step:
         return tensor
 
     def _do(
-        self, name: str, out: Tensor, a: Tensor | None = None, b: Tensor | None = None, inner: int = 0
+        self,
+        name: str,
+        out: Tensor,
+        a: Tensor | None = None,
+        b: Tensor | None = None,
+        inner: int = 0,
     ) -> Tensor:
         n = out.rows * out.columns
-        self.launches.append((name, n, (out.at, (a or out).at, (b or out).at, n, out.columns, inner)))
+        self.launches.append(
+            (name, n, (out.at, (a or out).at, (b or out).at, n, out.columns, inner))
+        )
         return out
 
     def _each(self, name: str, a: Tensor, b: Tensor | None = None) -> Tensor:
