@@ -171,11 +171,16 @@ class Comparison(Result):
         return "No winner", f"any difference{between} is under {bound}"
 
     def _provenance(self) -> str:
-        places = {name: where(t.waited_for, t.environment) for name, t in self.timings.items()}
-        if len(set(places.values())) == 1:
-            ran = f"Ran on {next(iter(places.values()))}"
+        places: dict[str, list[str]] = {}
+        for name, t in self.timings.items():
+            places.setdefault(where(t.waited_for, t.environment), []).append(shorten(name, 40))
+        most = max(places, key=lambda place: len(places[place]))
+        own = [f"{' and '.join(names)} ran on {p}" for p, names in places.items() if p != most]
+        if len(places[most]) > 1:
+            ran = "; ".join([*own, f"the others on {most}"])
         else:
-            ran = "; ".join(f"{shorten(name, 40)} ran on {place}" for name, place in places.items())
+            ran = "; ".join([f"{places[most][0]} ran on {most}", *own])
+        ran = ran if own else f"Ran on {most}"
         if not self.interleaved:
             return (
                 f"{ran}. The runs were not interleaved, so the ratios allow for drift between runs."

@@ -37,7 +37,7 @@ class Kernels:
             *(f"-D{k}={v}" for k, v in defines.items()),
         ]
         source = (Path(__file__).parent / self._file).read_text(encoding="utf-8")
-        return cl.Program(self.queue.context, source).build(options)
+        return cl.Program(self.queue.context, source).build([*options, "-w"])
 
     def _prepare(self, name: str, arguments: tuple[Any, ...]) -> tuple[Any, int]:
         kernel = cl.Kernel(self._program, name)

@@ -22,7 +22,7 @@ __all__ = [
 ]
 
 
-def _steps() -> Any:
+def _passes() -> Any:
     return importlib.import_module(f"{__name__}._steps")  # it imports torch
 
 
@@ -48,15 +48,15 @@ _CLOSE = functools.partial(_within, 0, 1e-2)  # cuDNN's layers use TF32 by defau
 )
 def rnn_vs_cnn(batch: int = 64, hidden: int = 64) -> Any:
     """Forward and backward for one batch of each model: the job to run on two machines."""
-    return _steps().both_models(batch, hidden)
+    return _passes().both_models(batch, hidden)
 
 
 def _model(name: str, cases: Any, device: Any) -> Work:
-    return _steps().model_step(cases[name].to(device))  # type: ignore[no-any-return]
+    return _passes().model_step(cases[name].to(device))  # type: ignore[no-any-return]
 
 
 def _model_reference(name: str, cases: Any) -> Any:
-    return _steps().model_step(_exact(cases[name]))()
+    return _passes().model_step(_exact(cases[name]))()
 
 
 for _name in ("seq2seq", "CNN"):
@@ -78,13 +78,13 @@ _LAYER: dict[str, Any] = {
 def _layer_reference(case: Any) -> Any:
     exact = _exact(case)
     exact.model.dropout = 0.0
-    return _steps().fused(exact)()
+    return _passes().fused(exact)()
 
 
 @workload(**_LAYER, reference=_layer_reference, check=_CLOSE)
 def recurrent_layer(kind: str = "LSTM", steps: int = 50, batch: int = 16, hidden: int = 64) -> Any:
     """One recurrent layer, forward and backward, on and off the vendor's library."""
-    return _steps().layer(kind, steps, batch, hidden, layers=1, dropout=0.0)
+    return _passes().layer(kind, steps, batch, hidden, layers=1, dropout=0.0)
 
 
 # A random output cannot be matched. It must be near the one without dropout, and not the same.
@@ -93,11 +93,11 @@ def recurrent_dropout(
     kind: str = "LSTM", steps: int = 50, batch: int = 16, hidden: int = 64
 ) -> Any:
     """Two recurrent layers with dropout between them, as an argument or as a layer of its own."""
-    return _steps().layer(kind, steps, batch, hidden, layers=2, dropout=0.1)
+    return _passes().layer(kind, steps, batch, hidden, layers=2, dropout=0.1)
 
 
 def _layer(way: str, case: Any, device: Any) -> Work:
-    return getattr(_steps(), way)(case.to(device))  # type: ignore[no-any-return]
+    return getattr(_passes(), way)(case.to(device))  # type: ignore[no-any-return]
 
 
 recurrent_layer.variant("fused layer", "torch")(functools.partial(_layer, "fused"))
