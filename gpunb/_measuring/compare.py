@@ -16,6 +16,7 @@ from gpunb._display.progress import Progress, progress_of
 from gpunb._measuring.checking import Check, Checker
 from gpunb._measuring.compiles import Compiles
 from gpunb._measuring.measure import Options, Subject, explain
+from gpunb._measuring.pools import Pools
 from gpunb._measuring.runner import Runner, require_callable
 from gpunb._measuring.sampler import Plan, Sampler, Turn
 from gpunb._results.comparison import Comparison, comparison_of
@@ -106,6 +107,7 @@ class Contest:
         self._subjects: dict[Runner, Subject] = {}
         self._runners: list[Runner] = []
         self._running: Subject | None = None
+        self._pools = Pools()
 
     def run(self) -> Comparison:
         """Raises `NothingLeft` if every variant has failed."""
@@ -201,6 +203,9 @@ class Contest:
     def _take(self, runner: Runner, call: Callable[[], object]) -> None:
         __tracebackhide__ = True
         self._running = self._subjects[runner]
+        on_cpu = any(lane.device.kind == "CPU" for lane in runner.waiter.active.values())
+        if rivals := len(self._runners) > 1:
+            self._pools.before(runner, on_cpu)
         try:
             call()
         except Exception as error:
@@ -208,6 +213,8 @@ class Contest:
                 raise
             self._on_failure(str(self._running.name), error)
             self._runners.remove(runner)
+        if rivals:
+            self._pools.after(runner)
         runner.output = None
 
     def _is_decided(self, shapes: Sequence[Shape]) -> bool:
