@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -85,6 +85,15 @@ def to_device(queue: Any, array: Any) -> Any:
     return cl.array.to_device(queue, np.ascontiguousarray(array))
 
 
+@functools.cache
+def _takes_host_pointers(device: Any) -> bool:
+    """Intel's CPU runtime does, and would copy a buffer that is aligned only as torch aligns."""
+    with suppress(cl.Error, AttributeError):  # before OpenCL 2.0
+        anywhere = device.svm_capabilities & cl.device_svm_capabilities.FINE_GRAIN_SYSTEM
+        return bool(anywhere and device.type & cl.device_type.CPU)
+    return False
+
+
 @contextmanager
 def shared(
     queue: Any, reads: Mapping[str, Any], writes: Mapping[str, Any]
@@ -94,6 +103,12 @@ def shared(
     A device that shares the host's memory works in place. Any other copies, and mapping a buffer
     is what brings its copy back.
     """
+    if _takes_host_pointers(queue.device):
+        try:
+            yield {name: cl.SVM(array) for name, array in {**reads, **writes}.items()}
+        finally:
+            queue.finish()
+        return
     flags, buffers = cl.mem_flags, {}
     for arrays, access in ((reads, flags.READ_ONLY), (writes, flags.READ_WRITE)):
         for name, array in arrays.items():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 from typing import Any
 
+import numpy as np
 import torch
 
 from gpunb.workloads._torch import on_host, queue_for, require_floats
@@ -75,7 +76,7 @@ class _OpenCLLoss(torch.autograd.Function):
         context: Any, logits: Any, labels: Any, lengths: Any, launches: Any, needs_gradient: bool
     ) -> Any:
         reads = {"logits": logits, "labels": labels, "lengths": lengths}
-        writes = {name: logits.new_empty(shape) for name, shape in launches.written().items()}
+        writes = {name: _empty(shape) for name, shape in launches.written().items()}
         with _shared(launches, reads, writes) as buffers:
             launches.forward(buffers, with_alpha=needs_gradient)
         costs, saved = writes.pop("costs"), reads | writes
@@ -89,10 +90,15 @@ class _OpenCLLoss(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(context: Any, weights: Any) -> tuple[Any, ...]:
         reads = dict(zip(context.names, context.saved_tensors, strict=True), weights=weights)
-        result = weights.new_empty(context.launches.shape)
+        result = _empty(context.launches.shape)
         with _shared(context.launches, reads, {"result": result}) as buffers:
             context.launches.backward(buffers)
         return result, None, None, None, None
+
+
+def _empty(shape: tuple[int, ...]) -> Any:
+    """NumPy asks Linux for huge pages, which cost far less at their first touch."""
+    return torch.from_numpy(np.empty(shape, np.float32))
 
 
 def _shared(launches: Any, reads: dict[str, Any], writes: dict[str, Any]) -> Any:

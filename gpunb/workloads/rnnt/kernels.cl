@@ -7,11 +7,15 @@ typedef float2 wide;
 #define NEVER (-1e30f)
 #define IMPOSSIBLE (wide)(1, NEVER)
 
+// Under PoCL's wheel, operators are much faster than the built-in max, min and select.
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+
 // What is 2^60 times smaller than its neighbour is lost in any case, and would make denormals.
-static float power_of_two(float e) { return e < -60 ? 0 : as_float(((int)min(e, 60.0f) + 127) << 23); }
+static float power_of_two(float e) { return e < -60 ? 0 : as_float(((int)MIN(e, 60.0f) + 127) << 23); }
 static wide times(wide a, wide b) { return (wide)(a.x * b.x, a.y + b.y); }
 static wide plus(wide a, wide b) {
-    float e = max(a.y, b.y), m = a.x * power_of_two(a.y - e) + b.x * power_of_two(b.y - e);
+    float e = MAX(a.y, b.y), m = a.x * power_of_two(a.y - e) + b.x * power_of_two(b.y - e);
     return m >= 4 ? (wide)(m / 4, e + 2) : m >= 2 ? (wide)(m / 2, e + 1) : (wide)(m, e);
 }
 
@@ -22,16 +26,16 @@ static wide plus(wide a, wide b) {
 #define VECTORS(V) ((V) >= 16)
 #endif
 // The last vector of a row overlaps the one before it.
-#define EACH_VECTOR(v, V) for (int next = 0, v = 0; next < (V); next += 16, v = min(next, (V) - 16))
+#define EACH_VECTOR(v, V) for (int next = 0, v = 0; next < (V); next += 16, v = MIN(next, (V) - 16))
 #define LANES (int16)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
 
 // e^x for x <= 0, to 2 parts in 10^7. Some drivers' own exp is a call per lane.
 static float16 exp16(float16 x) {
-    float16 t = select(x, (float16)(-60), x < -60);
+    float16 t = x < -60 ? (float16)(-60) : x;
     float16 shifted = t * M_LOG2E_F + 12582912.0f, n = shifted - 12582912.0f;
     float16 r = t - n * 0.693359375f + n * 2.12194440e-4f;
     float16 series = 1 + r * (1 + r * (1 / 2.f + r * (1 / 6.f + r * (1 / 24.f + r * (1 / 120.f + r * (1 / 720.f))))));
-    return select(series * as_float16((as_int16(shifted) + 127) << 23), (float16)0, x < -60);
+    return x < -60 ? (float16)0 : series * as_float16((as_int16(shifted) + 127) << 23);
 }
 
 // A row's largest logit, and the log of its sum once that is taken off.
@@ -39,16 +43,16 @@ static float2 normaliser(global const float *x, int V) {
     float top = -INFINITY, sum = 0;
     if (VECTORS(V)) {
         float16 tops = top, sums = 0;
-        EACH_VECTOR(v, V) tops = max(tops, vload16(0, x + v));
-        float8 t8 = max(tops.lo, tops.hi);
-        float4 t4 = max(t8.lo, t8.hi);
-        top = max(max(t4.x, t4.y), max(t4.z, t4.w));
-        EACH_VECTOR(v, V) sums += select((float16)0, exp16(vload16(0, x + v) - top), v + LANES >= next);
+        EACH_VECTOR(v, V) tops = MAX(tops, vload16(0, x + v));
+        float8 t8 = MAX(tops.lo, tops.hi);
+        float4 t4 = MAX(t8.lo, t8.hi);
+        top = MAX(MAX(t4.x, t4.y), MAX(t4.z, t4.w));
+        EACH_VECTOR(v, V) sums += v + LANES >= next ? exp16(vload16(0, x + v) - top) : (float16)0;
         float8 s8 = sums.lo + sums.hi;
         float4 s4 = s8.lo + s8.hi;
         sum = (s4.x + s4.y) + (s4.z + s4.w);
     } else {
-        for (int v = 0; v < V; v++) top = max(top, x[v]);
+        for (int v = 0; v < V; v++) top = MAX(top, x[v]);
         for (int v = 0; v < V; v++) sum += exp(x[v] - top);
     }
     return (float2)(top, log(sum));
@@ -65,7 +69,7 @@ kernel void normalise(global const float *logits, global const int *labels, glob
     global const float *x = logits + row * V;
     float2 norm = normaliser(x, V);
     float2 twos = ((float2)(x[blank], x[labels[b * U1 + u]]) - norm.x - norm.y) * M_LOG2E_F;
-    twos = select(twos, (float2)NEVER, twos < NEVER);
+    twos = twos < NEVER ? (float2)NEVER : twos;
     float2 e = floor(twos), m = exp2(twos - e);
     vstore4((float4)(m.x, e.x, m.y, e.y), row, moves);
     if (gather)
@@ -86,7 +90,7 @@ kernel void sweep(global const float *moves, global const int *lengths, global f
     global float *path = paths + get_group_id(0) * T * U1 * 2;
     for (int step = 0; step <= last_t + last_u; step++) {
         int d = forwards ? step : last_t + last_u - step;
-        for (int u = max(0, d - last_t) + get_local_id(0); u <= min(d, last_u); u += get_local_size(0)) {
+        for (int u = MAX(0, d - last_t) + get_local_id(0); u <= MIN(d, last_u); u += get_local_size(0)) {
             int t = d - u;
             size_t at = (size_t)t * U1 + u;
             wide by_blank = IMPOSSIBLE, by_label = IMPOSSIBLE;

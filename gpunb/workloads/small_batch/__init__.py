@@ -5,21 +5,19 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from gpunb._measuring.compare import compare
 from gpunb.workloads._devices import opencl_queue
 from gpunb.workloads._registry import workload
 from gpunb.workloads._workload import Work
 from gpunb.workloads.small_batch._job import Job, TorchEpoch
 
-__all__ = ["command_costs", "small_batch"]
+__all__ = ["empty_commands", "small_batch"]
 
 
-def command_costs(on: object = None) -> dict[str, float]:
-    """The measured seconds of an empty `"launch"` and of a four-byte `"transfer"`, in a burst."""
-    from gpunb.workloads.small_batch._operations import BURST, empty_commands
+def empty_commands(on: object = None) -> tuple[Work, Work]:
+    """Two functions: one launches a kernel that does nothing, and one reads four bytes back."""
+    from gpunb.workloads.small_batch import _operations
 
-    timings = compare(empty_commands(opencl_queue(on)), check=False, budget=1.0).timings
-    return {name: (timing.mean or timing.first) / BURST for name, timing in timings.items()}
+    return _operations.empty_commands(opencl_queue(on))
 
 
 def _reference(job: Job, bucketed: bool = False) -> Any:

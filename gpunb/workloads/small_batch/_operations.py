@@ -13,7 +13,6 @@ from gpunb.workloads._workload import Work
 from gpunb.workloads.small_batch._job import CLASSES, DEFINES, WIDTH, Batch, Job
 
 SOURCE = "small_batch/operations.cl"
-BURST = 300  # about the launches between two reads at batch 1
 
 
 class Tensor(NamedTuple):
@@ -138,6 +137,7 @@ class OperationsEpoch:
         self._weights = self._memory[: len(job.weights)]
         cl.enqueue_copy(queue, self._memory.data, job.weights)
         self._losses = np.zeros((len(self._steps), 1), np.float32)
+        self.transfers = 2 * len(self._steps)
 
     def __call__(self) -> Any:
         queue, launch, memory = self._queue, self._launch, self._memory.data
@@ -152,17 +152,11 @@ class OperationsEpoch:
         return float(self._losses.mean())
 
 
-def empty_commands(queue: Any) -> dict[str, Work]:
+def empty_commands(queue: Any) -> tuple[Work, Work]:
     launch, word = kernels(queue, SOURCE, **DEFINES).launch, np.zeros(1, np.float32)
     memory = empty(queue, 1).data
 
-    def launches() -> None:
-        for _ in range(BURST):
-            launch("nothing", 1, memory, 0, 0, 0, 1, 1, 0)
-
-    def transfers() -> None:
-        for _ in range(BURST // 2):
-            cl.enqueue_copy(queue, memory, word)
-            cl.enqueue_copy(queue, word, memory)
-
-    return {"launch": launches, "transfer": transfers}
+    return (
+        lambda: launch("nothing", 1, memory, 0, 0, 0, 1, 1, 0),
+        lambda: cl.enqueue_copy(queue, word, memory),
+    )
