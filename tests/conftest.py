@@ -96,3 +96,51 @@ def close_figures():
     yield
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
+
+
+@pytest.fixture(
+    scope="session",
+    params=[
+        "torch",
+        "PoCL",
+        "Intel",
+        pytest.param("torch GPU", marks=pytest.mark.gpu),
+        pytest.param("opencl GPU", marks=pytest.mark.gpu),
+    ],
+)
+def backend(request, usable):
+    """The torch device for the tensors, and the `backend` and `on` arguments of a function."""
+    if request.param == "torch":
+        return "cpu", {"backend": "torch"}
+    for d in usable:
+        if request.param == f"{d.backend} {d.kind}" or (
+            d.backend == "opencl" and request.param in d.model
+        ):
+            on_torch = d.backend == "torch"
+            return (d.name, {}) if on_torch else ("cpu", {"backend": "opencl", "on": d.name})
+    return pytest.skip(f"no usable {request.param} device")
+
+
+@pytest.fixture(params=["as a CPU", "as a GPU"])
+def either_layout(request, monkeypatch):
+    """Also run the kernels as a discrete GPU would: wide groups, strided reads, and buffers."""
+    from gpunb.workloads import _opencl
+
+    if request.param == "as a GPU":
+        made = _opencl.Kernels.__init__
+
+        def as_gpu(self, *arguments, **defines):
+            made(self, *arguments, **defines)
+            self.on_cpu = "PATIENCE" in defines and self.on_cpu  # PoCL has no wider atomic scope
+
+        monkeypatch.setattr(_opencl.Kernels, "__init__", as_gpu)
+        monkeypatch.setattr(_opencl, "_takes_host_pointers", lambda _: False)
+    _opencl.kernels.cache_clear()
+    yield
+    _opencl.kernels.cache_clear()
+
+
+@pytest.fixture
+def registry(monkeypatch):
+    """Workloads that a test registers are forgotten after it."""
+    monkeypatch.setattr("gpunb.workloads._registry._theirs", {})

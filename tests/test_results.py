@@ -1,5 +1,6 @@
 """What every result can do: show, plot, tabulate, save and open."""
 
+import dataclasses
 import gzip
 import json
 import os
@@ -130,3 +131,53 @@ def test_a_damaged_value_is_refused_or_harmless(tmp_path, kind, data):
     else:
         assert repr(result) and result._repr_html_()
         assert result.to_frame() is not None
+
+
+def test_markdown_keeps_users_text_as_text(result):
+    import mistune
+    from bs4 import BeautifulSoup
+
+    page = BeautifulSoup(mistune.html(result.to_markdown()), "html.parser")
+    assert NAME in page.get_text()
+    assert page.find("script") is None
+    assert "|" not in "".join(p.get_text() for p in page.select("p")).replace(NAME, "")
+
+
+def test_markdown_has_the_environment_and_no_identity(clock, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/someone")
+    monkeypatch.setattr("getpass.getuser", lambda: "someone7")
+    monkeypatch.setattr("socket.gethostname", lambda: "rack-12.example.org")
+    name = "/home/someone/a.py by someone7 on rack-12"
+    text = gpunb.measure(clock.taking(then=0.01), calls=3, name=name).to_markdown()
+    assert "~/a.py by USER on HOST" in text
+    assert "| python |" in text
+
+
+def test_a_spreadsheet_takes_no_name_for_a_formula(tmp_path):
+    times = gpunb.analyze([1.0] * 3)
+    gpunb.compare({"=1+1": times, "@a": times, "b-c": times}).to_csv(tmp_path / "c.csv")
+    names = [line.split(",")[0] for line in (tmp_path / "c.csv").read_text().splitlines()]
+    assert names == ["variant", "'=1+1", "'@a", "b-c"]
+
+
+@pytest.mark.parametrize("view", ["calls", "distribution", "break-even"])
+def test_a_comparisons_other_views(clock, view):
+    ax = results(clock)["Comparison"].plot(view=view)
+    ax.figure.canvas.draw()
+    assert len(ax.get_legend().get_texts()) >= 2
+
+
+def test_two_machines_side_by_side():
+    def on(device, driver, times):
+        timing = gpunb.analyze(times, name="job")
+        found = {
+            "waited_for": (f"cuda:0 (GPU: {device})",),
+            "environment": {"driver": driver, "os": "L"},
+        }
+        return dataclasses.replace(timing, **found)
+
+    both = gpunb.side_by_side([on("A", 1, [11.0] + [1.0] * 9), on("B", 2, [4.0] * 10)])
+    assert both.differences == {"driver": {"GPU: A": 1, "GPU: B": 2}}
+    assert both.to_frame().ratio.tolist() == pytest.approx([1, 4])
+    assert "from call 4" in repr(both)
+    assert "not interleaved" in repr(both)

@@ -1,0 +1,148 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from gpunb.workloads import opencl_queue
+from gpunb.workloads.dropout import bit_dropout, dropout
+
+DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def kept(backend, n, p):
+    device, options = backend
+    return (bit_dropout(torch.ones(n, device=device), p, **options) != 0).cpu().numpy()
+
+
+@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    shape=st.lists(st.integers(1, 13), max_size=4),
+    p=st.sampled_from([0.1, 0.5, 0.75]),
+    dtype=st.sampled_from(DTYPES),
+    transposed=st.booleans(),
+)
+def test_output_and_gradient_are_the_input_times_one_mask(backend, shape, p, dtype, transposed):
+    device, options = backend
+    dtype = torch.float32 if device.startswith("mps") and dtype == torch.float64 else dtype
+    x, gradient = (1 + torch.rand(2, *shape)).to(device, dtype)
+    if transposed and len(shape) > 1:
+        x, gradient = x.transpose(0, -1), gradient.transpose(0, -1)
+    before = x.clone()
+    y = bit_dropout(x.requires_grad_(), p, **options)
+    mask = y != 0
+    torch.testing.assert_close(y, x * mask / (1 - p))
+    torch.testing.assert_close(torch.autograd.grad(y, x, gradient)[0], gradient * mask / (1 - p))
+    assert torch.equal(x, before)
+
+
+@pytest.mark.parametrize("p", [0.001, 0.1, 0.3, 0.5, 0.9])
+def test_the_keep_rate_holds_at_every_position_of_a_block(backend, p):
+    mask = kept(backend, 2**20, p)
+    assert abs(mask.mean() - (1 - p)) < 4.5 * math.sqrt(p * (1 - p) / mask.size)
+    by_position = mask.reshape(-1, 128).mean(0)
+    assert np.abs(by_position - (1 - p)).max() < 5.5 * math.sqrt(p * (1 - p) / 2**13)
+
+
+@pytest.mark.parametrize("p", [0.3, 0.5])
+def test_elements_and_calls_are_independent(backend, p):
+    first, second = kept(backend, 2**18, p), kept(backend, 2**18, p)
+    lags = (1, 2, 8, 16, 32, 64, 128, 4096)
+    others = [second, np.roll(second, 128), *(np.roll(first, lag) for lag in lags)]
+    assert max(abs(np.corrcoef(first, other)[0, 1]) for other in others) < 4.5 / 2**9
+
+
+def test_a_seed_repeats_the_mask(backend):
+    masks = [(torch.manual_seed(seed), kept(backend, 1000, 0.5))[1] for seed in (1, 1, 2)]
+    assert (masks[0] == masks[1]).all()
+    assert (masks[0] != masks[2]).any()
+
+
+def test_the_mask_is_shared_along_axes(backend):
+    device, options = backend
+    x = torch.ones(5, 70, 3, device=device, requires_grad=True)
+    y = bit_dropout(x, axes=(0, -1), **options)
+    assert torch.equal(y, y[:1, :, :1].expand_as(y))
+    assert set(y.flatten().tolist()) == {0, 2}
+    assert torch.equal(torch.autograd.grad(y.sum(), x)[0], y)
+
+
+def test_the_edges_behave_as_torchs_do(backend):
+    device, options = backend
+    x = torch.tensor([1.0, math.nan, math.inf], device=device, requires_grad=True)
+    for p, training in ((0, True), (1, True), (0.5, False)):
+        ours = bit_dropout(x, p, training, **options)
+        theirs = torch.nn.functional.dropout(x, p, training)
+        torch.testing.assert_close(ours, theirs, equal_nan=True)
+        torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x)[0] for y in (ours, theirs)))
+    assert bit_dropout(x[:0], **options).shape == (0,)
+
+
+def test_one_bit_per_element_is_kept_for_backward(backend):
+    device, options = backend
+    saved, x = [], torch.ones(1024, 1024, device=device, requires_grad=True)
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        bit_dropout(x, **options)
+    assert sum(t.untyped_storage().nbytes() for t in saved) == x.nbytes // 32
+
+
+def test_it_has_a_second_derivative():
+    def same_mask(x):
+        torch.manual_seed(0)
+        return bit_dropout(x).square()
+
+    x = torch.rand(9, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradgradcheck(same_mask, x)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"p": -0.1}, "between 0 and 1"),
+        ({"p": 1.5}, "between 0 and 1"),
+        ({"p": math.nan}, "between 0 and 1"),
+        ({"p": "0.5"}, "between 0 and 1"),
+        ({"axes": (2,)}, "no axis of the shape"),
+        ({"backend": "cuda"}, '"torch" or "opencl"'),
+        ({"on": "opencl"}, "goes with"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        bit_dropout(torch.ones(2, 2), **arguments)
+
+
+def test_the_generator_gives_philoxs_published_answer(opencl_name):
+    """Random123's known answer for Philox4x32-10 with a zero counter and key. At p = 0.5 the mask
+    is the generator's own output."""
+    from gpunb.workloads._opencl import empty, kernels
+
+    queue = opencl_queue(opencl_name)
+    x, mask = empty(queue, 128).fill(1), empty(queue, 4, np.uint32)
+    scalars = np.int64(128), np.uint64(0), np.uint32(2**31), 2.0
+    launch = kernels(queue, "dropout/kernels.cl", float32=1).launch
+    launch("bits_forward", 1, x.data, x.data, mask.data, *scalars)
+    assert mask.get().tolist() == [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]
+
+
+def test_every_variant_is_dropout(opencl_name, either_layout):
+    result = dropout.run(on=[opencl_name, "cpu"], budget=0.01, side=301, p=0.3)
+    assert (result.outputs_agree, list(result.timings)) == (True, list(dropout.variants))
+    masks = dropout.build(["float mask", "byte mask", "direct bits"], on=opencl_name, side=64)
+    assert [mask.kept for mask in masks.values()] == [4 * 64**2, 64**2, 64**2 // 8]
+
+
+def test_the_check_refuses_what_is_not_dropout():
+    x, gradient, p = given = dropout(side=64)
+    mask = np.random.default_rng(0).random(x.shape) < 0.5
+    dropout._check(given, (x * mask * 2, gradient * mask * 2))
+    for wrong in ((x * mask, gradient * mask), (x * mask * 2, gradient * ~mask * 2), (2 * x,) * 2):
+        with pytest.raises(AssertionError):
+            dropout._check((x, gradient, p), wrong)

@@ -1,0 +1,164 @@
+"""Other people's times, in the forms in which they are saved."""
+
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import gpunb
+from helpers import codes
+
+MS = [2613.0, 150.5, 149.25, 151.0]
+OTHER = [344.0, 245.5, 234.0, 244.75]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def milliseconds(content, **options):
+        path = tmp_path / "times.txt"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        found = gpunb.read_times(path, **options)
+        return {name: np.round(t.to_frame().total * 1e3, 6).tolist() for name, t in found.items()}
+
+    return milliseconds
+
+
+def lines(form, header="", values=MS):
+    rows = (
+        form.format(i=i, ms=ms, s=ms / 1000, us=int(ms * 1000)) for i, ms in enumerate(values, 1)
+    )
+    return header + "\n".join(rows) + "\n"
+
+
+ONE_SERIES = {
+    "unit in the header": lines("{ms}", "time_ms\n"),
+    "brackets": lines("{i},{ms}", "Step,Time (ms)\n"),
+    "upper case": lines("{i}\t{s}", "CALL\tTIME [S]\n"),
+    "camel case": lines("{us}", "elapsedUs\n"),
+    "unit in the cell": lines("{ms} ms"),
+    "mixed units": "2.613 s\n150.5ms\n149250 µs\n0.151s\n",
+    "two units in a cell": "2s613ms\n150ms500us\n149ms250us\n151ms\n",
+    "decimal commas": lines("{i};{ms}", "Nr;Zeit (ms)\n").replace(".", ","),
+    "decimal commas alone": lines("{ms}", "ms\n").replace(".", ","),
+    "quoted decimal commas": lines('{i},"{ms}"', "step,time_ms\n").replace(".", ","),
+    "thousands": 'time_ms\n"2,613.0"\n150.5\n149.25\n151.0\n',
+    "a title and empty rows": lines("{i},{ms}\n,", "My run, on Monday\n\nstep,time (ms)\n"),
+    "unit in the title": lines("{ms}", "All times in ms\n\ntime\n"),
+    "pandas' index": pd.DataFrame({"time_ms": MS}).to_csv(),
+    "pandas' print": pd.DataFrame({"time_ms": MS}).to_string(),
+    "pandas' timedeltas": pd.DataFrame({"took": pd.to_timedelta(MS, "ms")}).to_csv(),
+    "a column of losses": lines("{i},0.{i}5,{ms}", "step,loss,time_ms\n"),
+    "a column of units": lines("{ms},ms", "time,unit\n"),
+    "sorted": "call,ms\n3,149.25\n2,150.5\n4,151\n1,2613\n",
+    "a total": lines("{i},{ms}", "call,ms\n") + "Total,3063.75\n",
+    "markdown": lines("| {i} | {ms} |", "| call | time (ms) |\n|---|--:|\n"),
+    "Excel's hint": lines("{i};{ms}", "sep=;\ncall;ms\n"),
+    "comments": lines("{ms} ms", "# made by bench.py\n"),
+    "a log": lines("step {i}: {s} s"),
+    "a log among other lines": lines("step {i}: {s} s\nsaving", "Loading 3 files\n") + "done\n",
+    "a log with clocks": lines("2026-01-05 10:00:0{i},123 INFO step {i} loss=0.5 took {ms}ms"),
+    "a log with a total": lines("run {i} took {s} seconds") + "Total: 3.06 s\n",
+    "JSON lines": lines('{{"step": {i}, "loss": 0.5, "time_ms": {ms}}}'),
+    "Windows": lines("{i},{ms}", "step,time_ms\n").replace("\n", "\r\n").encode("utf-8-sig"),
+    "UTF-16": lines("{i}\t{us}", "step\ttime (µs)\n").encode("utf-16"),
+    "Latin-1": lines("{us}", "time (µs)\n").encode("latin-1"),
+    "gzip": gzip.compress(lines("{ms} ms").encode()),
+}
+TWO_SERIES = {
+    "wide": pd.DataFrame({"gpu (ms)": MS, "cpu (ms)": OTHER}).to_csv(),
+    "long": lines("gpu,{i},{ms}", "device,call,time_ms\n") + lines("cpu,{i},{ms}", "", OTHER),
+    "by rows": "epoch,1,2,3,4\ngpu (ms),2613,150.5,149.25,151\ncpu (ms),344,245.5,234,244.75\n",
+    "a log": lines("gpu step {i}: {ms} ms") + lines("cpu step {i}: {ms} ms", "", OTHER),
+    "headings": lines("step {i}: {ms} ms", "gpu:\n") + lines("step {i}: {ms} ms", "cpu:\n", OTHER),
+}
+
+
+@pytest.mark.parametrize("form", ONE_SERIES)
+def test_one_series(read, form):
+    assert list(read(ONE_SERIES[form]).values()) == [MS]
+
+
+@pytest.mark.parametrize("form", TWO_SERIES)
+def test_two_series(read, form):
+    found = read(TWO_SERIES[form])
+    assert {name.split()[0]: times for name, times in found.items()} == {"gpu": MS, "cpu": OTHER}
+
+
+@pytest.mark.parametrize("content", [lines("{ms}"), str(MS), lines("{i},{ms}", "step,time\n")])
+def test_a_missing_unit_is_asked_for_and_never_guessed(read, content):
+    with pytest.raises(ValueError, match="no unit is given"):
+        read(content)
+    assert list(read(content, unit="ms").values()) == [MS]
+
+
+def test_the_files_own_unit_counts_first(read):
+    assert list(read(lines("{s}", "time (s)\n"), unit="ms").values()) == [MS]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        ("time_ms\n", "no times were found"),
+        ("time_ms\n1.5\nNaN\n1.5\n", "line 3.*not a time"),
+        ("step,time_ms\n1,1.5\n2,\n3,1.5\n", "line 3.*has no time"),
+        ("time_ms\n1.5\n-2\n", "line 3.*a negative time"),
+        ("step 1: 1.5 s\nstep 2: -1.5 s\n", "line 2.*a negative time"),
+        ("step 1: 1.5 ms\nstep 2: 1.5 ms\nstep 3: 1.", "line 3.*cut off"),
+        ("step,time_ms\n1,1.5\n2,1.5\n3", "line 4.*cut off"),
+        ("[1.5, 2.5, 3", "cut off"),
+        ("ms\n1,504\n1,500\n", "reads two ways"),
+        ("name,a,b\nx,1.5,2.5\nx,1.5,2.5\n", "could be in the column of 'a' or 'b'"),
+        ("step,loss\n1,0.5\n2,0.4\n", "no column holds times"),
+        ('{"format": "gpunb"}', "use `load`"),
+    ],
+)
+def test_a_refusal_names_the_file_and_the_place(read, content, message):
+    with pytest.raises(ValueError, match=rf"times\.txt.*{message}"):
+        read(content)
+
+
+def test_nothing_is_invented_and_the_findings_apply(tmp_path):
+    (path := tmp_path / "sycl.log").write_text(
+        "start-up: 5.5 s\n" + lines("call {i}: {s} s", values=[35028, 104.6, 104.7, 104.8, 104.6])
+    )
+    (timing,) = gpunb.read_times(path).values()
+    assert (timing.startup, timing.first, codes(timing)) == (5.5, 35.028, ["first-call"])
+    assert (timing.launch_time, timing.compile_time, timing.waited_for) == (None, None, ())
+
+
+def test_the_size_limit(read, monkeypatch):
+    monkeypatch.setattr("gpunb._results.times.MOST_BYTES", 1000)
+    with pytest.raises(ValueError, match="the most gpunb reads"):
+        read(gzip.compress(b"1 ms\n" * 1000))
+
+
+quietly = settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
+
+
+@quietly
+@given(
+    rows=st.lists(st.tuples(*[st.floats(0.01, 1e5).map(lambda x: round(x, 2))] * 2), min_size=2),
+    marks=st.sampled_from([",.", ";.", ";,", "\t.", "\t,", "|."]),
+    index=st.booleans(),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_what_pandas_writes_is_read_back(read, rows, marks, index, encoding):
+    table = pd.DataFrame(rows, columns=["a (ms)", "b (ms)"])
+    text = table.to_csv(sep=marks[0], decimal=marks[1], index=index)
+    assert read(text.encode(encoding)) == {name[0]: table[name].tolist() for name in table}
+
+
+@quietly
+@given(st.sampled_from([*ONE_SERIES.values(), *TWO_SERIES.values()]), st.data())
+def test_a_damaged_file_is_read_or_refused_by_name(read, content, data):
+    content = content.encode() if isinstance(content, str) else content
+    start, end = sorted(data.draw(st.integers(0, len(content))) for _ in range(2))
+    patch = data.draw(st.text('0123,.;"\n -e|ms', max_size=3)).encode()
+    try:
+        assert read(content[:start] + patch + content[end:], unit="s")
+    except ValueError as error:
+        assert "times.txt" in str(error)

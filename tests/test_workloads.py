@@ -1,0 +1,193 @@
+"""The registry, as a user's own workload meets it."""
+
+import re
+import threading
+
+import pytest
+
+import gpunb
+from gpunb import workloads
+from gpunb._backends.base import Device
+from gpunb._measuring import pools
+from gpunb.workloads._placing import place
+from helpers import codes, python
+
+pytestmark = pytest.mark.usefixtures("registry")
+
+
+@pytest.fixture
+def events():
+    return []
+
+
+@pytest.fixture
+def total(clock, events):
+    def reference(numbers):
+        events.append("reference")
+        return sum(numbers)
+
+    @gpunb.workload(choices={"n": [10, 100]}, reference=reference, memory=lambda n, off: 8 * n)
+    def total(n=10, off=0):
+        """Add up numbers."""
+        events.append("inputs")
+        return [*range(n), off]
+
+    def variant(name, seconds, count):
+        def call(numbers):
+            events.append(name)
+            clock.spend(seconds(numbers))
+            return sum(numbers[:count])
+
+        total.variant(name)(lambda numbers, _: lambda: call(numbers))
+
+    variant("flat", lambda _: 0.03, None)
+    variant("linear", lambda numbers: 0.001 * len(numbers), -1)
+    return total
+
+
+def test_it_is_registered_and_checked_after_every_first_call(total, events):
+    assert workloads.get("total") is total
+    assert workloads.names()[-1] == "total"
+    result = total.run()
+    assert events[:4] == ["inputs", "flat", "linear", "reference"]
+    assert (result.winner, result.outputs_agree) == ("linear", True)
+    assert result.timings["flat"].environment["workload n"] == 10
+
+
+def test_a_wrong_variant_cannot_win_even_alone(total):
+    assert total.run(off=1).winner is None
+    assert "outputs-differ" in codes(total.run("linear", off=1))
+
+
+def test_a_sweep_finds_the_crossover(total):
+    (crossover,) = total.sweep({"n": [10, 100]}).crossovers()
+    assert (crossover.faster_above, round(crossover.at, -1)) == ("flat", 30)
+
+
+def test_a_size_that_cannot_fit_is_refused_before_it_is_made(total, events):
+    with pytest.raises(MemoryError, match="Nothing was allocated"):
+        total.run(n=10**15)
+    assert events == []
+    assert total.sweep({"n": [10, 10**15]}).points[1].failures[0].out_of_memory
+
+
+@pytest.mark.parametrize("name", workloads.names())
+def test_every_built_in_workload_refuses_a_huge_size(name):
+    workload = workloads.get(name)
+    sizes = {k: 10**9 for k, value in workload._values({}).items() if type(value) is int}
+    with pytest.raises(MemoryError, match="Nothing was allocated"):
+        workload.build(**{key: 1000 * value for key, value in sizes.items()})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"m": 1}, "no parameter 'm'; it has n, off"),
+        ({"n": 0}, "a positive whole number"),
+        ({"n": 1.5}, "a positive whole number"),
+        ({"variants": "quick"}, "no variant 'quick'"),
+        ({"variants": []}, "no variant"),
+    ],
+)
+def test_bad_arguments(total, arguments, message):
+    with pytest.raises(ValueError, match=re.escape(message)):
+        total.run(**arguments)
+
+
+def test_bad_declarations():
+    def matmul(n=1): ...
+    def needy(n): ...
+
+    with pytest.raises(ValueError, match="choose another name"):
+        gpunb.workload(matmul)
+    with pytest.raises(TypeError, match="`n` needs a default"):
+        gpunb.workload(needy)
+
+
+def test_a_variant_runs_on_each_device_named(usable):
+    names = [d.name for d in usable if d.backend == "opencl"]
+    if len(names) < 2:
+        pytest.skip("there are not two OpenCL devices")
+    built = workloads.get("matmul").build("OpenCL", on=names, n=2)
+    assert list(built) == [f"OpenCL on {name}" for name in names]
+
+
+def test_on_a_gpu_the_resident_kernel_runs_only_when_named(monkeypatch):
+    gpu = Device("opencl:9", "opencl", kind="GPU")
+    monkeypatch.setattr("gpunb.workloads._placing._named", lambda *_: {gpu: None})
+    variants = workloads.get("small_batch")._variants
+    placed, notes = place([variants["fused"], variants["resident"]], gpu, asked=False)
+    assert [one.label for one in placed] == ["fused"]
+    assert "only when it is named" in notes[0]
+    assert place([variants["resident"]], gpu, asked=True)[0][0].label == "resident"
+
+
+@pytest.mark.parametrize(
+    ("set_up", "reason"),
+    [
+        ("raise ImportError('libOpenCL.so.1: cannot open')", "pyopencl is broken"),
+        (None, "OpenCL"),
+    ],
+    ids=["broken", "no platform"],
+)
+def test_without_opencl_the_rest_runs_and_says_why(tmp_path, set_up, reason):
+    if set_up:
+        (tmp_path / "pyopencl.py").write_text(set_up)
+    # pyopencl's own loader always finds the PoCL beside it, so its absence is staged.
+    hide = "import pyopencl; pyopencl.get_platforms = list" * (set_up is None)
+    printed = python(
+        f"""
+        import gpunb
+        {hide}
+        result = gpunb.workloads.get("dropout").run(side=8, budget=0.01)
+        print(list(result.timings), result.notes[-1])
+        """,
+        PYTHONPATH=str(tmp_path),
+    )
+    assert printed.startswith("['torch'] bit_dropout was left out. No opencl device is usable")
+    assert reason in printed
+    assert "Cure:" in printed
+
+
+def test_the_core_and_the_registry_load_no_framework():
+    loaded = python(
+        """
+        import sys, gpunb
+        gpunb.workloads.names()
+        print({"torch", "pyopencl", "ipywidgets", "IPython", "pandas"} & set(sys.modules))
+        """
+    )
+    assert loaded == "set()"
+
+
+def test_a_variant_waits_for_its_rivals_spinning_threads_only(monkeypatch):
+    """Threads 1 and 2 stand for two pools, each of which runs on for three looks after a call."""
+    spinning = {1: 0, 2: 0}
+
+    def running(threads):
+        found = {thread for thread in threads if spinning[thread] > 0}
+        spinning.update({thread: spinning[thread] - 1 for thread in found})
+        return found
+
+    monkeypatch.setattr(pools, "_threads", lambda: set(spinning))
+    monkeypatch.setattr(pools, "_running", running)
+    watcher, met = pools.Pools(), {}
+    for _ in range(pools.LEARNING_TURNS + 1):
+        for name, thread in (("a", 1), ("same pool", 1), ("own pool", 2), ("serial", None)):
+            watcher.before(name, on_cpu_device=False)
+            met[name] = {thread for thread, left in spinning.items() if left}
+            spinning |= {thread: 3} if thread else {}
+            watcher.after(name)
+    assert met == {"a": set(), "same pool": {1}, "own pool": set(), "serial": {2}}
+
+
+def test_a_blocked_thread_is_not_running():
+    if not pools._running([threading.get_native_id()]):
+        pytest.skip("there is no /proc")
+    gate = threading.Event()
+    (thread := threading.Thread(target=gate.wait)).start()
+    watcher = pools.Pools()
+    assert thread.native_id in pools._threads()
+    while pools._running([thread.native_id]):
+        watcher._await({thread.native_id})
+    gate.set()
