@@ -9,11 +9,17 @@ import nbformat
 from gpunb._sharing import running
 
 FOLDER = Path(__file__).parents[1] / "notebooks"
+SHORT_BUDGETS = """
+from gpunb._measuring import compare as _compare, sampler as _sampler, sweep as _sweep
+_compare.BUDGET = _sampler.STRETCHED = _sweep.BUDGET = 0.1
+"""
 
 
 def execute(path, *, quick=False):
     """With `quick`, a cell's `quick` metadata is run after it, to make the sizes small."""
     notebook = running.read_notebook(path)
+    if quick:
+        notebook.cells.insert(0, nbformat.v4.new_code_cell(SHORT_BUDGETS))
     for cell in notebook.cells:
         if quick and "quick" in cell.metadata:
             cell.source += "\n" + cell.metadata["quick"]

@@ -90,9 +90,10 @@ def test_small_batch_gradients_match_torchs(opencl_name, either_layout, batch, h
 
 def test_small_batch_trains(opencl_name):
     assert len(all_agree(small_batch, on=opencl_name, sequences=11, batch=3, longest=6)) == 5
-    for epoch in small_batch.build(["fused", "resident"], on=opencl_name).values():
-        losses = [(epoch(), epoch.loss())[1] for _ in range(10)]
-        assert losses[-1] < losses[0] / 2
+    epochs = small_batch.build(["torch on the CPU", "fused", "resident"], on=opencl_name)
+    right, *ours = ([(epoch(), epoch.loss())[1] for _ in range(10)] for epoch in epochs.values())
+    np.testing.assert_allclose(ours, [right] * 2, rtol=1e-3)
+    assert right[-1] < right[4] < right[0]
 
 
 def test_the_resident_kernel_ends_without_its_host_and_is_started_again(opencl_name, monkeypatch):
@@ -161,7 +162,7 @@ def test_the_rooflines_kernel_does_the_operations_that_it_counts(
 def test_a_roofline_is_the_best_of_its_points(on):
     found = roofline(on, megabytes=1, budget=0.005)
     assert found.compute == max(w.operations / w.seconds for w in found.mixes)
-    assert [w.intensity for w in found.mixes] == sorted(w.intensity for w in found.mixes)
+    assert found.mixes[0].intensity <= 0.5 < 25 < found.mixes[-1].intensity
     assert "CPU" in found.device
     assert found.plot(view="cache").has_data()
 

@@ -1,4 +1,4 @@
-"""The measured roofs beside clpeak's best figures for the same driver (`apt-get install clpeak`)."""
+"""The measured roofs beside clpeak's best figures for the same driver."""
 
 import os
 import re

@@ -155,6 +155,8 @@ def to_seconds(
     """A cell's own unit counts first, and `sizes` for the rest."""
     import pandas
 
+    if len(cells) > 2 and is_number(cells[-1]) and all(map(has_unit, cells[:-1])):
+        raise Unreadable(f"{place(len(cells) - 1)} ends before its unit; is the file cut off?")
     scale = np.broadcast_to(math.nan if sizes is None else sizes, len(cells))
     times = np.full(len(cells), math.nan)
     if mark == ".":
