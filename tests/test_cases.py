@@ -160,7 +160,7 @@ def test_the_rooflines_kernel_does_the_operations_that_it_counts(
 
 @pytest.mark.parametrize("on", ["opencl", "cpu"])
 def test_a_roofline_is_the_best_of_its_points(on):
-    found = roofline(on, megabytes=1, budget=0.005)
+    found = roofline(workloads.opencl_queue() if on == "opencl" else on, megabytes=1, budget=0.005)
     assert found.compute == max(w.operations / w.seconds for w in found.mixes)
     assert found.mixes[0].intensity <= 0.5 < 25 < found.mixes[-1].intensity
     assert "CPU" in found.device

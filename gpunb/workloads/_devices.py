@@ -7,7 +7,7 @@ import os
 import warnings
 from typing import Any
 
-from gpunb._backends import BACKENDS
+from gpunb._backends import BACKENDS, lanes_of
 from gpunb._backends.base import Device
 from gpunb._backends.listing import list_devices
 from gpunb._backends.names import DeviceError, name_of, resolve
@@ -16,6 +16,13 @@ from gpunb._backends.names import DeviceError, name_of, resolve
 def best(devices: list[Device]) -> Device:
     """A GPU if there is one. Among CPUs, PoCL: it is the one that comes with gpunb."""
     return max(devices, key=lambda device: (device.kind != "CPU", "PoCL" in device.model))
+
+
+def named(on: object) -> tuple[list[Device], Any]:
+    """The devices that `on` may mean, and `on` itself if it is an OpenCL or SYCL queue."""
+    devices = [lane.device for lane in lanes_of([on])]
+    is_queue = bool(devices) and devices[0].backend in ("opencl", "sycl")
+    return devices or resolve(name_of(on)), on if is_queue else None
 
 
 def pick(backend: str, on: object) -> Device:

@@ -13,7 +13,8 @@ from typing import Any
 from gpunb import _backends
 from gpunb._analysis.units import size
 from gpunb._backends.base import Device
-from gpunb._backends.names import DeviceError, name_of, resolve
+from gpunb._backends.names import DeviceError
+from gpunb.workloads import _devices
 from gpunb.workloads._devices import best, handle_of, pick, torch_device
 
 BACKENDS = ("host", "torch", "opencl", "sycl", "jax", "cupy")
@@ -86,14 +87,12 @@ def _default(backend: str) -> Device:
 def _named(variants: Sequence[Variant], on: object) -> dict[Device, Any]:
     named: dict[Device, Any] = {}
     for item in on if isinstance(on, list | tuple) else [on]:
-        lanes = list(_backends.lanes_of([item]))
-        devices = [lane.device for lane in lanes] or resolve(name_of(item))
+        devices, queue = _devices.named(item)
         suited = [d for d in devices if any(variant.runs_on(d) for variant in variants)]
         if not suited:
             wanted = " or ".join(dict.fromkeys(variant.backend for variant in variants))
             raise DeviceError(f"These variants need a device of {wanted}, not {devices[0]}.")
         for backend in dict.fromkeys(device.backend for device in suited):
-            queue = item if lanes and backend in ("opencl", "sycl") else None
             named[best([d for d in suited if d.backend == backend])] = queue
     return named
 

@@ -13,7 +13,7 @@ from gpunb._measuring.measure import Options, run_measure
 from gpunb._measuring.sampler import Plan
 from gpunb._results import roofline as results
 from gpunb._results.timing import Timing
-from gpunb.workloads._devices import best, handle_of, pick
+from gpunb.workloads._devices import best, handle_of, named, pick
 from gpunb.workloads._registry import workload
 from gpunb.workloads._workload import Work
 from gpunb.workloads.roofline._probes import OpenCLProbes, Probe, TorchProbes, total
@@ -34,11 +34,11 @@ def roofline(on: object = None, *, megabytes: int = 1024, budget: float = 0.3) -
     if not isinstance(megabytes, int) or megabytes < 1:
         raise ValueError(f"`megabytes` must be a positive whole number, not {megabytes!r}.")
     options, progress = Options(Plan(None, budget), progress=False), Progress()
-    found = [pick("opencl", None)] if on is None else resolve(name_of(on))
+    found, queue = named(pick("opencl", None) if on is None else on)
     device = best([d for d in found if d.backend in ("opencl", "torch", "host")] or found)
     if device.backend not in ("opencl", "torch", "host"):
         raise ValueError(f"A roofline is measured through OpenCL or torch, not on {device}.")
-    handle = handle_of("opencl" if device.backend == "opencl" else "torch", device)
+    handle = queue or handle_of("opencl" if device.backend == "opencl" else "torch", device)
     if device.backend == "opencl":
         megabytes = min(megabytes, handle.device.max_mem_alloc_size // MEBIBYTE)
     x = multiply_adds(megabytes=megabytes).x

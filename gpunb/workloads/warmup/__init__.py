@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpunb._backends.names import name_of, resolve
-from gpunb.workloads._devices import best, handle_of
+from gpunb.workloads._devices import best, handle_of, named
 from gpunb.workloads._registry import workload
 from gpunb.workloads._workload import Work
 
@@ -19,8 +19,9 @@ __all__ = ["arrays", "cube_roots", "matmul"]
 
 def arrays(on: object) -> Any:
     """`asarray`, `matmul`, `cbrt` and `sum` for a device: NumPy's, dpnp's, or OpenCL kernels."""
-    device = best(resolve(name_of(on)))
-    return _library(device.backend, handle_of(device.backend, device))
+    devices, queue = named(on)
+    device = best(devices)
+    return _library(device.backend, queue or handle_of(device.backend, device))
 
 
 def _library(backend: str, queue: Any) -> Any:
