@@ -67,6 +67,7 @@ class Evidence:
     compiles: tuple[Compile, ...] = ()
     launches: Launches | None = None
     syncs: tuple[str, ...] = ()
+    blocked: float | None = None  # the time inside those syncs
     no_work: str | None = None
     mutation: Mutation | None = None
     growth: Growth | None = None

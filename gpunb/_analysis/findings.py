@@ -152,7 +152,8 @@ def _launch_bound(e: Evidence) -> Finding | None:
     if e.launch is None and n < MANY_OPERATORS:
         return None
     floor = cost.round_trip + (n - 1) * cost.each
-    device_keeps_up = e.launch is not None and e.launch > 0.7 * steady and not e.syncs
+    blocked = 0.0 if not e.syncs else steady if e.blocked is None else e.blocked
+    device_keeps_up = e.launch is not None and e.launch - blocked > 0.7 * steady
     host_bound = device_keeps_up and n >= MANY_LAUNCHES and steady < HOST_PER_LAUNCH * floor
     if floor < LAUNCH_SHARE * steady and not host_bound:
         return None

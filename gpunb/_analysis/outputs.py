@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +14,7 @@ from numpy.typing import NDArray
 # TF32 matrix products, which round their inputs to 10 bits.
 TOLERANCE = {"float64": 1e-8, "float32": 1e-3, "float16": 1e-2, "bfloat16": 5e-2}
 _SAME_PRECISION = {"complex128": "float64", "complex64": "float32", "float128": "float64"}
+BLOCK = 2**13
 
 
 @dataclass(frozen=True)
@@ -32,22 +35,30 @@ def difference(a: Values, b: Values) -> str | None:
     if tolerance == 0 or not all(v.data.dtype.kind in "biufc" for v in (a, b)):
         unequal = int(np.sum((a.data != b.data) & ((a.data == a.data) | (b.data == b.data))))
         return f"{unequal:,} of {a.data.size:,} values are not equal" if unequal else None
-    wide = np.result_type(a.data, b.data, np.float64)
-    with np.errstate(invalid="ignore"):  # widening a signalling NaN
-        x, y = a.data.astype(wide).ravel(), b.data.astype(wide).ravel()
-    finite = np.isfinite(x) & np.isfinite(y)
-    odd = int(np.sum(~finite & (x != y) & ~(np.isnan(x) & np.isnan(y))))
+    odd, norms = 0, [0.0, 0.0, 0.0]  # of a, of b and of their difference, scaled down
+    for x, y in _blocks(a.data, b.data):
+        if not (finite := np.isfinite(x) & np.isfinite(y)).all():
+            odd += int(np.sum(~finite & (x != y) & ~(np.isnan(x) & np.isnan(y))))
+            x, y = x[finite], y[finite]
+        if scale := float(max(np.abs(x).max(initial=0), np.abs(y).max(initial=0))):
+            x, y = x / scale, y / scale  # so that squares neither overflow nor vanish
+            own = (math.sqrt(np.sum(np.abs(v) ** 2)) * (scale / 2**20) for v in (x, y, x - y))
+            norms = list(map(math.hypot, norms, own))
     if odd:
-        return f"{odd:,} of {x.size:,} values are NaN, infinite or unwritten in only one"
-    x, y = x[finite], y[finite]
-    scale = max(np.abs(x).max(initial=0), np.abs(y).max(initial=0))
-    if scale == 0:
-        return None
-    x, y = x / scale, y / scale  # so that squares neither overflow nor vanish
-    error = float(np.linalg.norm(x - y) / max(np.linalg.norm(x), np.linalg.norm(y)))
+        return f"{odd:,} of {a.data.size:,} values are NaN, infinite or unwritten in only one"
+    error = norms[2] and norms[2] / max(norms[:2])
     if error <= tolerance:
         return None
     return f"relative error {error:.2g}, where rounding explains {tolerance:g}"
+
+
+def _blocks(a: NDArray[Any], b: NDArray[Any]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+    """Both arrays in double precision, a cache's worth at a time."""
+    wide, a, b = np.result_type(a, b, np.float64), a.ravel(), b.ravel()
+    for at in range(0, a.size, BLOCK):
+        with np.errstate(invalid="ignore"):  # widening a signalling NaN
+            x, y = a[at : at + BLOCK].astype(wide), b[at : at + BLOCK].astype(wide)
+        yield x, y
 
 
 def _raw_difference(a: Values, b: Values) -> str | None:

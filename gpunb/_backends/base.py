@@ -64,6 +64,7 @@ class Activity:
     launches: Counter[Hashable] = field(default_factory=Counter)
     events: dict[Hashable, list[Any]] = field(default_factory=dict)
     syncs: list[str] = field(default_factory=list)
+    blocked: list[float] = field(default_factory=list)  # how long each took, where that is known
     operators: int = 0
     # Filled at `Depth.PROFILE` only. Times are on the clock of `time.perf_counter`.
     spans: list[Span] = field(default_factory=list)

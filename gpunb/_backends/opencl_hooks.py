@@ -57,6 +57,13 @@ def watch_commands(
     commands: list[_Command] = []
     profiling = activity.depth == Depth.PROFILE
 
+    def blocked(label: str, start: float) -> None:
+        now = time.perf_counter()
+        activity.syncs.append(label)
+        activity.blocked.append(now - start)
+        if profiling:
+            activity.spans.append(Span("wait", "host", label, start, now))
+
     def enqueued(function: str) -> Callable[..., Any]:
         def hook(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
@@ -74,7 +81,7 @@ def watch_commands(
             if not name:
                 activity.launches[lane.key] += 1
             elif name in ("device to host", "map") and kwargs.get("is_blocking", True):
-                activity.syncs.append("a blocking read")
+                blocked("a blocking read", called)
             if profiling:
                 label = name or (args[1] if len(args) > 1 else kwargs["kernel"]).function_name
                 nbytes = _bytes_moved(function, args, kwargs)
@@ -91,9 +98,7 @@ def watch_commands(
             result = original(*args, **kwargs)
             # pyopencl.array retires an array's oldest events by waiting for them.
             if activity.open and sys._getframe(2).f_code.co_name != "add_event":
-                activity.syncs.append(label)
-                if profiling:
-                    activity.spans.append(Span("wait", "host", label, start, time.perf_counter()))
+                blocked(label, start)
             return result
 
         return hook

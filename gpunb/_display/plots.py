@@ -54,9 +54,13 @@ def _log_times(axis: Axis) -> None:
 
     low, high = axis.get_view_interval()
     if high / low < 4:
-        axis.set_major_locator(ticker.MaxNLocator(5))
+        axis.set_major_locator(ticker.MaxNLocator(4, steps=[1, 2, 5, 10]))
     else:
-        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high / low < 150 else (1,)))
+        axis.set_major_locator(
+            ticker.LogLocator(
+                subs=(1, 2, 5) if high / low < (150 if axis is axis.axes.xaxis else 500) else (1,)
+            )
+        )
 
     def label(seconds: float, _: Any) -> str:
         size, name = time_unit(seconds)
@@ -166,6 +170,7 @@ def curves(
         ax.axvline(at, color=GREY, lw=1, ls=":", label=None if i else "crossover")
     if xs and not isinstance(xs[0], str) and min(xs) > 0 and max(xs) >= 10 * min(xs):
         ax.set_xscale("log")
+        _plain_numbers(ax.xaxis)
     ax.set(xlabel=literal(axis), ylabel="steady time, 95% interval")
     if series:
         ax.set_yscale("log")
@@ -207,7 +212,7 @@ def _plain_numbers(axis: Axis) -> None:
     from matplotlib import ticker
 
     low, high = axis.get_view_interval()
-    axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high / low < 60 else (1,)))
+    axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high / low < 250 else (1,)))
     axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: f"{value:,.10g}"))
     axis.set_minor_locator(ticker.NullLocator())
 

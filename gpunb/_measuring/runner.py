@@ -46,6 +46,7 @@ class Watched:
     launches: dict[Hashable, int]
     operators: int
     syncs: tuple[str, ...]
+    blocked: float | None  # in all its syncs, if each was timed
 
 
 class Runner:
@@ -208,6 +209,7 @@ class Runner:
         seen = Watched(
             depth, start, returned - start, end - start, device, why_not,
             dict(activity.launches), activity.operators, tuple(syncs),
+            sum(activity.blocked) if len(activity.blocked) == len(syncs) > 0 else None,
         )  # fmt: skip
         if stage != STEADY:
             self.watched.append(seen)

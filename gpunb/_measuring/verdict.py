@@ -42,6 +42,7 @@ def basic_evidence(runner: Runner) -> tuple[Samples, Evidence] | None:
         idle_wait=runner.waiter.idle_wait,
         compiles=tuple(runner.compiles),
         syncs=syncs,
+        blocked=min((seen.blocked for seen in probes if seen.blocked is not None), default=None),
     )
 
 

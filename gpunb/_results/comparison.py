@@ -244,13 +244,6 @@ def comparison_of(
     best = _fastest(timings, pairs)
     beaten = [b for b in steady if best and _ratio(pairs, best, b).is_faster]
     wins = len(beaten) == len(timings) - 1 > 0 and outputs_agree is not False
-    theirs = [
-        dataclasses.replace(finding, message=f"[{shorten(name, 40)}] {finding.message}")
-        for name, timing in timings.items()
-        for finding in timing.findings
-        # Noise that the variants share cancels, and the rest shows in the ratio's interval.
-        if finding.level == "warning" and not (interleaved and finding.code == "noisy")
-    ]
     flips = (
         _flips(best, beaten, timings, interleaved) if best and outputs_agree is not False else ()
     )
@@ -258,12 +251,26 @@ def comparison_of(
         timings=dict(timings),
         pairs=pairs,
         winner=best if wins else None,
-        findings=(*findings, *flips, *theirs),
+        findings=(*findings, *flips, *_warnings(timings, interleaved)),
         interleaved=interleaved,
         ran_first=next(iter(timings)) if interleaved else None,
         outputs_agree=outputs_agree,
         notes=tuple(notes),
     )
+
+
+def _warnings(timings: Mapping[str, Timing], interleaved: bool) -> Iterator[Finding]:
+    """Each kind once. Every variant's own evidence is in its timing."""
+    by_code: dict[str, dict[str, Finding]] = {}
+    for name, timing in timings.items():
+        for finding in timing.findings:
+            # Noise that the variants share cancels, and the rest shows in the ratio's interval.
+            if finding.level == "warning" and not (interleaved and finding.code == "noisy"):
+                by_code.setdefault(finding.code, {})[shorten(name, 40)] = finding
+    for own in by_code.values():
+        first, *others = own
+        also = f" Likewise {' and '.join(others)}." * bool(others)
+        yield dataclasses.replace(own[first], message=f"[{first}] {own[first].message}{also}")
 
 
 def _apart(a: Timing, b: Timing) -> Ratio:

@@ -57,7 +57,7 @@ class SideBySide(Result):
     def plot(self, ax: Axes | None = None) -> Axes:
         """The steady time and the first call of each variant on each machine."""
         timings = {
-            f"{shorten(variant, 20)}: {machine}": timing
+            f"{shorten(variant, 20)} on {machine}": timing
             for variant, c in self.comparisons.items()
             for machine, timing in c.timings.items()
         }

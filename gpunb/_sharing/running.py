@@ -8,6 +8,7 @@ import hashlib
 import json
 import logging
 import os
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +60,11 @@ def execute(notebook: Any, path: Path) -> str | None:
         log=logging.Logger(__name__, logging.CRITICAL),
     )
     try:
-        client.execute(env={k: v for k, v in os.environ.items() if k != "MPLBACKEND"})
+        with tempfile.TemporaryDirectory() as folder:
+            if os.name == "posix":  # sockets that only this user can open
+                client.km = client.create_kernel_manager()
+                client.km.transport, client.km.ip = "ipc", os.path.join(folder, "kernel")
+            client.execute(env={k: v for k, v in os.environ.items() if k != "MPLBACKEND"})
     except NoSuchKernel as error:
         return f"its kernel, {error.name}, is not installed"
     except (CellExecutionError, DeadKernelError) as error:

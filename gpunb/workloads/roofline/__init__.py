@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpunb._analysis.units import size
-from gpunb._backends.names import name_of, resolve
 from gpunb._display.progress import Progress
 from gpunb._measuring.measure import Options, run_measure
 from gpunb._measuring.sampler import Plan
@@ -22,7 +21,7 @@ __all__ = ["multiply_adds", "roofline"]
 
 MEBIBYTE = 2**20
 INTENSITIES = (0.5, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512)
-BURST = 100
+BURST = 1000
 
 
 def roofline(on: object = None, *, megabytes: int = 1024, budget: float = 0.3) -> results.Roofline:
@@ -55,6 +54,7 @@ def roofline(on: object = None, *, megabytes: int = 1024, budget: float = 0.3) -
     def read_at(intensity: float) -> int:
         """A CPU gets less to read where it computes more, so that its calls stay short."""
         less = max(1, int(intensity) // 16) if device.kind == "CPU" else 1
+        less *= 4 if device.backend == "host" and intensity >= 1 else 1  # its products are slow
         return max(1, megabytes // less) * MEBIBYTE
 
     try:

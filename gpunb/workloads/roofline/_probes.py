@@ -30,6 +30,7 @@ class OpenCLProbes:
         self._launch, self._share = own.launch, 4 * width * chains * trips
         self._x = to_device(queue, x)
         self._out = empty(queue, x.nbytes // self._share)
+        self._word = self._out.data
 
     def _probe(self, nbytes: int, distinct: int, rounds: int) -> Probe:
         items, shares = nbytes // self._share, distinct // self._share
@@ -50,7 +51,7 @@ class OpenCLProbes:
         return self._probe(self._x.nbytes, distinct, 1)
 
     def nothing(self) -> None:
-        self._launch("blend", 1, self._x.data, self._out.data, 0, 1, 1, 1.0, ADDEND)
+        self._launch("nothing", 1, self._word)
 
 
 class TorchProbes:

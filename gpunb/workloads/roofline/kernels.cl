@@ -29,3 +29,5 @@ void blend(global const vector *x, global float *out, int items, int shares, int
     for (int lane = 0; lane < WIDTH; lane++) sum += total.lanes[lane];
     out[id] = sum;
 }
+
+kernel void nothing(global float *out) {}

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from gpunb._backends.names import name_of, resolve
 from gpunb.workloads._devices import best, handle_of, named
 from gpunb.workloads._registry import workload
 from gpunb.workloads._workload import Work
