@@ -1,11 +1,12 @@
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
 from gpunb import _selftest
-from gpunb._cli import lab
+from gpunb._cli import lab, main
 from gpunb._selftest.judging import Single
 from gpunb._selftest.rigs.host import HostRig
 from gpunb._selftest.traps import TRAPS
@@ -72,3 +73,71 @@ def test_the_wheel_carries_the_notebooks_and_copies_them_out(tmp_path):
     copy = "from gpunb._cli.lab import notebooks_folder; notebooks_folder(None)"
     subprocess.run([sys.executable, "-c", copy], cwd=tmp_path, check=True)
     assert (tmp_path / "gpunb-notebooks" / lab.TOUR).is_file()
+
+
+MINE = """
+import gpunb
+
+@gpunb.workload(reference=sum)
+def total(n=10, wrong=False):
+    return [*range(n)] * (1 + wrong)
+
+total.variant("set")(lambda numbers, _: lambda: sum(set(numbers)))
+"""
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch, registry):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (tmp_path / "mine.py").write_text(MINE)
+    (tmp_path / "times.txt").write_text("5\n1\n1\n1\n")
+
+    def status_and_text(line):
+        status = main(line.split())
+        return status, " ".join("".join(capsys.readouterr()).split())
+
+    return status_and_text
+
+
+def test_run_on_two_machines_and_show_them_side_by_side(command):
+    for file, n in (("a.json", 4), ("b.json", 8)):
+        assert command(f"run matmul --on opencl n={n} --budget 0.02 --save {file}")[0] == 0
+    status, text = command("show a.json b.json --plot both.png")
+    assert status == 0
+    assert all(part in text for part in ("a.json: CPU", "workload n 4 8", "not interleaved"))
+    assert Path("both.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_run_lists_workloads_and_takes_a_users_own(command):
+    assert "small_batch sequences=50" in command("run")[1]
+    assert command("run mine.py:total n=5 --budget 0.01")[0] == 0
+    status, text = command("run mine.py:total wrong=true --budget 0.01")
+    assert (status, "outputs-differ" in text) == (1, True)
+
+
+def test_show_tells_the_kinds_of_file_apart(command, samples_folder):
+    assert "1.0 ms per call" in command("show times.txt --unit ms")[1]
+    assert "**times: 1.0" in command("show times.txt --unit ms --markdown")[1]
+    assert "14 launches" in command(f"show {samples_folder}/kineto_amd_mi250.json.gz")[1]
+    assert "824" in command(f"show {samples_folder}/nsys_cuda_gpu_kern_sum.csv")[1]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("run nothing", "No workload is called 'nothing'"),
+        ("run matmul 64", "NAME=VALUE"),
+        ("run matmul n=big", "`n` must be a positive whole number, not 'big'"),
+        ("run matmul n=100000000", "Nothing was allocated"),
+        ("run matmul --on tpu", "This machine has cpu"),
+        ("run matmul --save missing/a.json", "a folder that exists"),
+        ("run mine.py", "mine.py:NAME"),
+        ("show times.txt", "--unit ms"),
+        ("show times.txt --unit parsec", "not 'parsec'"),
+        ("show missing.csv", "missing.csv"),
+    ],
+)
+def test_bad_input_gets_one_clear_message(command, line, message):
+    status, text = command(line)
+    assert (status, message in text) == (2, True), text

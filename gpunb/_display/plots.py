@@ -213,7 +213,8 @@ def _plain_numbers(axis: Axis) -> None:
 
     low, high = axis.get_view_interval()
     axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high / low < 250 else (1,)))
-    axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    plain = ticker.FuncFormatter(lambda value, _: f"{value:,.10g}")
+    axis.set_major_formatter(ticker.EngFormatter(sep="") if high > 1e5 and low > 0.1 else plain)
     axis.set_minor_locator(ticker.NullLocator())
 
 

@@ -1,0 +1,97 @@
+import contextlib
+import io
+from pathlib import Path
+
+import nbformat
+import pytest
+from bs4 import BeautifulSoup
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+
+from browser import chromium
+from gpunb._cli import main
+from gpunb._sharing import running
+
+PROSE = r"""# `<script>` and more
+Inline $a_1 < b$, a [link](index.ipynb), and ![a logo](https://example.invalid/logo.png).
+
+$$\frac{x}{\sqrt{y}} \text{<img src=x>}$$"""
+CELLS = [
+    "import matplotlib.pyplot as plt\nplt.plot([1, 2]);",
+    "import gpunb\ngpunb.analyze([2, 1, 1], name='<script>a|b $x$')",
+    "import pathlib\nprint(pathlib.Path.home() / 'data')",
+    "gpunb.explorer('matmul')",
+    "from IPython.display import HTML\nHTML('<script src=\"https://example.invalid/a\"></script>')",
+]
+
+
+def write(path, *cells):
+    nbformat.write(new_notebook(cells=list(cells)), path)
+
+
+def page_of(path):
+    return BeautifulSoup(path.read_text(), "html.parser")
+
+
+@pytest.fixture(scope="module")
+def rendered(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("render")
+    write(folder / "good.ipynb", new_markdown_cell(PROSE), *map(new_code_cell, CELLS))
+    write(folder / "index.ipynb", new_code_cell("1"), new_code_cell("1 / 0"))
+    (folder / "cut.ipynb").write_text((folder / "good.ipynb").read_text()[:300])
+    with contextlib.redirect_stderr(io.StringIO()) as errors:
+        status = main(["render", str(folder), "--out", str(folder / "site")])
+    return folder / "site", status, errors.getvalue()
+
+
+def test_failures_are_named_and_the_others_are_written(rendered):
+    site, status, errors = rendered
+    assert status == 1
+    assert "index.ipynb: cell 2 (`1 / 0`) failed: ZeroDivisionError" in errors
+    assert "cut.ipynb is cut off" in errors
+    assert {page.name for page in site.iterdir()} == {"index.html", "index-2.html", "good.html"}
+    assert len(page_of(site / "index.html").select(".failed")) == 2
+
+
+def test_a_page_states_its_hardware_and_names_no_home(rendered, usable):
+    page = page_of(rendered[0] / "good.html")
+    assert str(usable[0]) in page.select_one(".where").get_text()
+    assert "~/data" in page.get_text()
+    assert str(Path.home()) + "/" not in (rendered[0] / "index-2.html").read_text() + str(page)
+
+
+def test_a_page_needs_no_network_and_shows_formulas_and_plots(rendered):
+    with chromium(offline=True) as page:
+        said, fetched = [], []
+        page.on("console", lambda message: said.append(message.text))
+        page.on("request", lambda request: fetched.append(request.url.partition(":")[0]))
+        page.goto((rendered[0] / "index.html").as_uri())
+        page.get_by_role("link", name="<script> and more").click()
+        assert "<script>a|b $x$" in page.locator(".gpunb").first.inner_text()
+        assert [formula.bounding_box()["height"] > 5 for formula in page.locator("math").all()] == [
+            True
+        ] * 2
+        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 2
+        assert page.get_by_role("link", name="link").get_attribute("href") == "index-2.html"
+        assert page.locator("script").count() == 0
+        assert (said, set(fetched) - {"data"}) == ([], {"file"})
+
+
+def test_no_run_keeps_outputs_and_vouches_only_for_those_it_stamped(tmp_path):
+    write(path := tmp_path / "a.ipynb", new_code_cell("open('ran', 'x').close(); 6 * 7"))
+    notebook = running.read_notebook(path)
+    assert running.execute(notebook, path) is None
+    for answer, said in (("42", "Ran on 20"), ("43", "was not recorded")):
+        notebook.cells[0].outputs[0].data["text/plain"] = answer
+        nbformat.write(notebook, path)
+        assert main(["render", str(path), "--no-run", "--out", str(tmp_path)]) == 0
+        page = page_of(tmp_path / "a.html")
+        assert page.select_one(".output_subarea").get_text().strip() == answer
+        assert said in page.get_text()
+
+
+def test_a_users_own_page_is_never_overwritten(tmp_path):
+    (tmp_path / "index.html").write_text("mine")
+    assert main(["render", "--no-run", "--out", str(tmp_path)]) == 2
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [
+        ("index.html", "mine")
+    ]
