@@ -6,7 +6,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: lab test lint notebooks bench opencl browser
+.PHONY: lab test lint notebooks bench release-check opencl browser
 
 lab: opencl
 	$(BIN)/gpunb lab $(ARGS)
@@ -23,9 +23,12 @@ lint: .venv/.dev
 notebooks: .venv/.dev opencl
 	$(BIN)/python tests/notebooks.py $(ARGS)
 
-bench: .venv/.dev opencl
+bench: .venv/.dev opencl browser
 	for script in $(filter-out %/common.py,$(wildcard tests/benchmarks/*.py)); do \
 		echo; echo "## $$script"; $(BIN)/python $$script || exit; done
+
+release-check: .venv/.dev opencl browser
+	$(BIN)/python tests/release.py --torch '$(TORCH)' $(ARGS)
 
 .venv/.base: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

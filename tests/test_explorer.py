@@ -154,7 +154,8 @@ async def test_the_history_compares_and_saves_without_overwriting(race, tmp_path
 @in_a_loop
 async def test_an_upload_without_a_unit_is_read_once_one_is_chosen(race):
     panel = await settled(gpunb.explorer(race))
-    panel._history.upload.value = [{"name": "log.txt", "content": memoryview(b"90\n2\n2\n2\n")}]
+    file = {"name": "log.txt", "type": "", "size": 9, "last_modified": 0}
+    panel._history.upload.set_state({"value": [file | {"content": memoryview(b"90\n2\n2\n2\n")}]})
     await settled(panel)
     assert text(panel._problem).startswith("log.txt: no unit is given")
     panel._history.unit.value = "ms"

@@ -40,11 +40,11 @@ def test_a_student_runs_flips_saves_uploads_and_cancels(tmp_path):
         page.get_by_role("heading", name="The explorer").wait_for()
         panel = run_in_new_cell(page, "import gpunb; gpunb.explorer('matmul')")
         panel.get_by_label("Workload").select_option("rnnt_sync")
-        panel.get_by_label("returns at once").wait_for()
+        panel.get_by_label("async loss").wait_for()
         panel.get_by_role("button", name="Run", exact=True).dblclick()
         panel.get_by_text("run 1: rnnt_sync").first.wait_for()
         panel.get_by_label("wait for the device").uncheck()
-        panel.get_by_text("benchmark picks returns at once").wait_for()
+        panel.get_by_text("benchmark picks async loss").wait_for()
 
         panel.get_by_role("tab", name="History").click()
         assert panel.get_by_role("listbox").get_by_role("option").count() == 1

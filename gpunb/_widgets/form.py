@@ -45,7 +45,7 @@ class Form:
         self._devices: dict[Device, Any] = {}
         self._listed = ipywidgets.VBox([ipywidgets.HTML(note("Looking for devices…"))])
         self._controls = {p.name: self._control(p) for p in self.workload._parameters.values()}
-        self._preset = _dropdown("preset", [("custom", None), *self.workload.presets.items()])
+        self._preset = _dropdown("preset", [("custom", {}), *self.workload.presets.items()])
         self._preset.observe(self._on(self._apply_preset), "index")
         self._match_preset()
         settings = [self._preset] * bool(self.workload.presets) + list(self._controls.values())
@@ -77,7 +77,7 @@ class Form:
         return {name: control.value for name, control in self._controls.items()}
 
     def _apply_preset(self) -> None:
-        for name, value in (self._preset.value or {}).items():
+        for name, value in self._preset.value.items():
             self._controls[name].value = value
 
     def _match_preset(self) -> None:

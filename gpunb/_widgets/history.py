@@ -31,7 +31,7 @@ class History:
         self.chosen = ipywidgets.SelectMultiple(rows=6, layout={"width": "auto"})
         self.folder = ipywidgets.Text("gpunb-runs", description="in the folder", **_AUTO)
         self.upload = ipywidgets.FileUpload(multiple=True, layout={"width": "9em"})
-        units = [("as in the file", None), *((unit, unit) for unit in ("ns", "µs", "ms", "s"))]
+        units = [("as in the file", ""), *((unit, unit) for unit in ("ns", "µs", "ms", "s"))]
         self.unit = ipywidgets.Dropdown(options=units, description="unit", **_AUTO)
         self.upload.observe(on(self._uploaded), "value")
         self.unit.observe(on(self._read), "value")
@@ -116,7 +116,7 @@ class History:
             for path in paths:
                 path.write_bytes(self._unread[path.name])
             try:
-                results = open_files(paths, self.unit.value)
+                results = open_files(paths, self.unit.value or None)
             except ValueError as error:
                 said = str(error).replace(folder + os.sep, "")
                 said = said.replace("Pass one, as in `unit='ms'` or `--unit ms`", "Choose it below")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from gpunb._analysis.careless import CALLS, reading
+import numpy as np
+
 from gpunb._analysis.units import duration, factor
 from gpunb._display.html import prose
 from gpunb._display.report import shorten
@@ -11,6 +12,7 @@ from gpunb._results.samples import STEADY
 from gpunb._results.timing import Timing
 from gpunb._widgets.parts import note
 
+CALLS = 10  # the usual hand-written loop
 _METHODS = {
     (True, True): "The steady median, with the device waited for.",
     (False, True): "The median time until a call returns, whether or not its work is done.",
@@ -20,12 +22,13 @@ _METHODS = {
 
 
 def _reading(timing: Timing, wait: bool, skip_first: bool) -> float | None:
-    if wait and skip_first:
-        return timing.steady
+    if skip_first:
+        return timing.steady if wait else timing.launch_time
     samples = timing.samples
     own = samples._stage <= STEADY
-    times = (samples._total if wait else samples._launch)[own]
-    return reading(times, samples._calls[own], with_first=not skip_first)
+    times = (samples._total if wait else samples._launch)[own][:CALLS]
+    mean = float(np.repeat(times, samples._calls[own][:CALLS])[:CALLS].mean())
+    return None if np.isnan(mean) else mean
 
 
 def ranking(comparison: Comparison, wait: bool, skip_first: bool) -> str:

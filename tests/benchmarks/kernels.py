@@ -64,7 +64,7 @@ def main():
     given = arguments(__doc__, runs=3)
     found = [d for d in gpunb.devices() if d.usable and d.backend == "opencl"]
     devices = [d for d in found if not given.on or d.name in given.on]
-    first, small = rnnt.presets["the thread's first shape"], rnnt.presets["its later shape"]
+    first, small = rnnt.presets["T = U = 200"], rnnt.presets["T = 150, U = 40"]
     small = small | {"batch": 1}
     table("ours, against its peer", "device", "ours", "peer", "peer over ours (range)")
     for device in devices:

@@ -17,7 +17,7 @@ from gpunb._selftest.judging import Duel, Single, bracketed
 from gpunb._selftest.rigs.base import NotHere
 from gpunb._selftest.traps import TRAPS
 
-# Unsynced, %timeit's own choice of loops queues minutes of work, so it is given 7 runs of 10.
+# Unsynced, a timer's own choice of loops queues minutes of work, so each is given 7 runs of 10.
 LOOPS = 10
 
 
@@ -30,10 +30,10 @@ def timeit(fn, each):
 
 
 def torch_benchmark(fn, each):
-    from torch.utils.benchmark import Timer
+    from torch.utils.benchmark import Measurement, Timer
 
     timer = Timer("fn()", "each()", globals={"fn": fn, "each": each or (lambda: None)})
-    result = timer.adaptive_autorange(max_run_time=0.5)
+    (result,) = Measurement.merge([timer.timeit(LOOPS) for _ in range(7)])
     return result.median, result.has_warnings
 
 

@@ -51,7 +51,7 @@ def _is_dropout(given: Sequence[Any], output: Sequence[Any]) -> None:
 
 @workload(
     choices={"side": [32, 128, 512, 1024, 2048], "p": [0.1, 0.5, 0.9]},
-    presets={"the thread's 1024 × 1024": {"side": 1024, "p": 0.5}},
+    presets={"as in the thread": {"side": 1024, "p": 0.5}},
     reference=tuple,
     check=_is_dropout,
     memory=lambda side, p: 40 * side**2,

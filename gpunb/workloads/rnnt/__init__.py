@@ -84,9 +84,9 @@ _DECLARED: dict[str, Any] = {
         "symbols": [8, 28, 100, 500],
     },
     "presets": {
-        "the thread's first shape": {"batch": 32, "frames": 200, "labels": 200, "symbols": 29},
-        "its later shape": {"batch": 16, "frames": 150, "labels": 40, "symbols": 28},
-        "a large vocabulary": {"batch": 1, "frames": 150, "labels": 40, "symbols": 5000},
+        "T = U = 200": {"batch": 32, "frames": 200, "labels": 200, "symbols": 29},
+        "T = 150, U = 40": {"batch": 16, "frames": 150, "labels": 40, "symbols": 28},
+        "V = 5000": {"batch": 1, "frames": 150, "labels": 40, "symbols": 5000},
     },
     "reference": _reference,
     "memory": lambda batch, frames, labels, symbols: (
@@ -125,18 +125,18 @@ for _name, _backend in (("torch", "torch"), ("OpenCL", "opencl")):
 
 @workload(**_DECLARED)
 def rnnt_sync(batch: int = 16, frames: int = 150, labels: int = 40, symbols: int = 28) -> Inputs:
-    """The thread, staged again: a slower loss that returns at once, and a faster one that waits."""
+    """Two RNN-T losses: a slower one that returns at once, and a faster one that waits inside."""
     return _inputs(batch, frames, labels, symbols)
 
 
-@rnnt_sync.variant("returns at once", "opencl")
+@rnnt_sync.variant("async loss", "opencl")
 def _returns(inputs: Inputs, queue: Any) -> Work:
     from gpunb.workloads.rnnt._launches import OnDevice
 
     return OnDevice(queue, *inputs, gather=False, plain=True)
 
 
-@rnnt_sync.variant("waits inside", "opencl")
+@rnnt_sync.variant("blocking loss", "opencl")
 def _waits(inputs: Inputs, queue: Any) -> Work:
     from gpunb.workloads.rnnt._launches import OnDevice
 

@@ -38,7 +38,7 @@ def _memory(sequences: int, longest: int, batch: int, hidden: int) -> float:
         "hidden": [5, 16, 64, 128],
     },
     presets={
-        "the thread's job": {},
+        "as in the thread": {},
         "minibatches of 128": {"sequences": 512, "batch": 128},
     },
     reference=_reference,

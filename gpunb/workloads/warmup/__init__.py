@@ -48,7 +48,7 @@ def _sum_of_roots(xp: Any, x: Any) -> Any:
 
 @workload(
     choices={"n": [2, 32, 128, 512, 1024]},
-    presets={"the thread's 2 × 2": {"n": 2}, "its 3000 × 3000": {"n": 3000}},
+    presets={"2 × 2": {"n": 2}, "3000 × 3000": {"n": 3000}},
     reference=lambda x: _product(np, x.astype(np.float64)),
     memory=lambda n: 32 * n**2,
 )
