@@ -10,7 +10,7 @@ from gpunb import workloads
 from gpunb._backends.base import Device
 from gpunb._measuring import pools
 from gpunb.workloads._placing import place
-from helpers import codes, python
+from helpers import ROOT, codes, python
 
 pytestmark = pytest.mark.usefixtures("registry")
 
@@ -191,3 +191,9 @@ def test_a_blocked_thread_is_not_running():
     while pools._running([thread.native_id]):
         watcher._await({thread.native_id})
     gate.set()
+
+
+def test_the_manuals_example_runs():
+    names = {"__name__": "mine"}
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/workloads.md").read_text(), re.S)[1], names)
+    assert workloads.get("total").run(budget=0.01).outputs_agree
