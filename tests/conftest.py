@@ -56,6 +56,16 @@ def clock(monkeypatch):
 
 
 @pytest.fixture(scope="session")
+def examples():
+    """One result of each kind. They are frozen, so tests can share them."""
+    from examples import results
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(real_clock, "now", fake := Clock())
+        return results(fake)
+
+
+@pytest.fixture(scope="session")
 def usable():
     return [device for device in gpunb.devices() if device.usable]
 

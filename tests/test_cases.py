@@ -171,11 +171,9 @@ def test_a_roofline_is_the_best_of_its_points(on):
     ("operations", "nbytes", "said"),
     [(3e9, 1e6, "compute"), (1e6, 8e8, "bandwidth"), (1e6, 1e6, "something else")],
 )
-def test_a_placed_timing_is_told_its_limit(clock, operations, nbytes, said):
-    from examples import results
-
+def test_a_placed_timing_is_told_its_limit(examples, operations, nbytes, said):
     timing = gpunb.analyze([1.0] * 5, name="mine")
-    placed = results(clock)["Roofline"].place(timing, operations=operations, bytes=nbytes)
+    placed = examples["Roofline"].place(timing, operations=operations, bytes=nbytes)
     assert said in next(line for line in repr(placed).splitlines() if "mine" in line)
 
 

@@ -199,3 +199,9 @@ def test_an_interrupted_sweep_keeps_what_is_done(clock):
 def test_bad_axes(axes, message):
     with pytest.raises((TypeError, ValueError), match=message):
         gpunb.sweep(lambda n: {}, axes)
+
+
+def test_a_warning_that_variants_share_is_said_once():
+    rising = [gpunb.analyze(np.linspace(1, 3, 200) * scale) for scale in (1, 2)]
+    (finding,) = gpunb.compare(dict(zip("ab", rising, strict=True))).findings
+    assert (finding.message[:3], finding.message[-11:]) == ("[a]", "Likewise b.")

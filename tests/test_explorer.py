@@ -128,6 +128,7 @@ async def test_errors_appear_in_the_panel_and_earlier_results_stay(race, hook):
     assert len(panel.history) == 1
     panel._form._controls["k"].value = 1
     hook.append(lambda: 1 / 0)
+    panel._views.widget.selected_index = 7  # the result brings the first tab back
     await press(panel, panel._run)
     assert f"{NAME} failed. ZeroDivisionError" in text(panel._problem)
     assert [list(result.timings) for result in panel.history] == [[NAME, "steady"], ["steady"]]

@@ -27,7 +27,8 @@ def test_it_is_stored_with_clean_outputs(path):
     notebook, text = nbformat.read(path, 4), path.read_text()
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
-    assert all(cell.outputs for cell in code if cell.source.startswith("%%gpu_"))
+    shows = r"%%gpu_(?!.* -q )|gpunb\.explorer"
+    assert all(cell.outputs for cell in code if re.match(shows, cell.source))
     assert {output.output_type for output in outputs(notebook)} <= {
         "stream", "display_data", "execute_result",
     }  # fmt: skip

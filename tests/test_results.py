@@ -11,15 +11,15 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import gpunb
-from examples import NAME, results
+from examples import NAME
 from gpunb._results.loading import KINDS
 
 KEPT = Path(__file__).parent / "saved" / "v1"
 
 
 @pytest.fixture(params=KINDS)
-def result(request, clock):
-    return results(clock)[request.param]
+def result(request, examples):
+    return examples[request.param]
 
 
 def test_a_result_comes_back_whole(result, tmp_path):
@@ -161,8 +161,8 @@ def test_a_spreadsheet_takes_no_name_for_a_formula(tmp_path):
 
 
 @pytest.mark.parametrize("view", ["calls", "distribution", "break-even"])
-def test_a_comparisons_other_views(clock, view):
-    ax = results(clock)["Comparison"].plot(view=view)
+def test_a_comparisons_other_views(examples, view):
+    ax = examples["Comparison"].plot(view=view)
     ax.figure.canvas.draw()
     assert len(ax.get_legend().get_texts()) >= 2
 

@@ -1,3 +1,4 @@
+import dataclasses
 import math
 
 import numpy as np
@@ -7,10 +8,13 @@ from hypothesis import strategies as st
 
 import gpunb
 from gpunb._analysis import units
+from gpunb._analysis.evidence import Evidence, LaunchCost, Launches
+from gpunb._analysis.findings import findings_of
 from gpunb._analysis.intervals import median_interval
 from gpunb._analysis.outputs import Values, difference
 from gpunb._analysis.ratios import Cost, Ratio, break_even, paired_ratio
 from gpunb._analysis.scaling import crossings, fit_line
+from gpunb._analysis.series import shape_of
 from gpunb._analysis.spans import covered
 from helpers import codes
 
@@ -191,3 +195,20 @@ def test_nan_shape_and_integers_must_match():
     assert "NaN" in difference(of(1.0, np.nan), of(1.0, 2.0))
     assert "shape" in difference(of(1.0), of(1.0, 1.0))
     assert "not equal" in difference(of(10**9), of(10**9 + 1))
+
+
+@pytest.mark.parametrize(("blocked", "named"), [(0.01, True), (0.5, False), (None, False)])
+def test_code_that_waits_inside_is_launch_bound_only_if_its_waits_are_short(blocked, named):
+    times = np.ones(40)
+    launches = Launches(10_000, "kernel launch", LaunchCost(round_trip=1e-4, each=2e-5))
+    evidence = Evidence(1.0, times, shape_of(times), launch=1.0, launches=launches)
+    evidence = dataclasses.replace(evidence, syncs=("a blocking read",), blocked=blocked)
+    assert ("launch-bound" in [finding.code for finding in findings_of(evidence)]) == named
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1, 1e307])
+def test_a_difference_is_judged_over_the_whole_of_a_large_array(scale):
+    x = np.full(10**5, scale)
+    y = x.copy()
+    y[-10:] *= 2
+    assert "relative error 0.01," in difference(Values(x, "float64"), Values(y, "float64"))

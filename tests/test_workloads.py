@@ -195,5 +195,7 @@ def test_a_blocked_thread_is_not_running():
 
 def test_the_manuals_example_runs():
     names = {"__name__": "mine"}
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/workloads.md").read_text(), re.S)[1], names)
+    exec(
+        re.search(r"```python\n(.*?)```", (ROOT / "docs/workloads.md").read_text(), re.S)[1], names
+    )
     assert workloads.get("total").run(budget=0.01).outputs_agree

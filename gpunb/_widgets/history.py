@@ -33,7 +33,8 @@ class History:
         self.upload = ipywidgets.FileUpload(multiple=True, layout={"width": "9em"})
         units = [("as in the file", ""), *((unit, unit) for unit in ("ns", "µs", "ms", "s"))]
         self.unit = ipywidgets.Dropdown(options=units, description="unit", **_AUTO)
-        self.upload.observe(on(self._uploaded), "value")
+        uploaded = on(self._uploaded)
+        self.upload.observe(lambda change: change.new and uploaded(change), "value")
         self.unit.observe(on(self._read), "value")
         self._said = ipywidgets.HTML()
         actions = {"Show": self._open, "Compare": self._compare, "Save": self._save}

@@ -45,9 +45,10 @@ class Explorer:
         self._own: Job | None = None
         self._listing = 0
         self._problem, self._status = ipywidgets.HTML(), styled(ipywidgets.Label(), "status")
-        self._form = Form(name, self._on, self._changed)
+        looking = partial(self._on, clears=False)
+        self._form = Form(name, looking, self._changed)
         self._history = History(self._on, lambda run: self._views.show(run))
-        self._views: Views = Views(self._on, self._history.widget)
+        self._views: Views = Views(looking, self._history.widget)
         self._run = button("Run", self._on(partial(self._start, False)), button_style="primary")
         self._sweep = button("Sweep", self._on(partial(self._start, True)))
         self._cancel = button("Cancel", self._stop)
@@ -71,12 +72,13 @@ class Explorer:
         """The history as a pandas DataFrame, with one row per run and variant."""
         return self._history.to_frame()
 
-    def _on(self, action: Callable[[], None]) -> Callable[[Any], None]:
+    def _on(self, action: Callable[[], None], clears: bool = True) -> Callable[[Any], None]:
         """JupyterLab may deliver a click on another thread; the action runs on the main one."""
 
         def guarded() -> None:
             try:
-                self._problem.value = ""
+                if clears:
+                    self._problem.value = ""
                 action()
             except Exception as error:  # a callback's traceback would be shown nowhere
                 self._problem.value = problem(anonymous(str(error) or repr(error)))
@@ -130,13 +132,8 @@ class Explorer:
             return
         if Explorer._job:
             raise ValueError("Another explorer is running. Wait for it, or cancel it.")
-        self._status.value = "Running…"
-        try:
-            job = Job(self._form.request(sweep), self._tell)
-        except ValueError:
-            self._status.value = ""
-            raise
-        self._own = Explorer._job = job
+        self._own = Explorer._job = job = Job(self._form.request(sweep), self._tell)
+        self._tell("")
         self._spawn(self._carry_out(job))
 
     def _tell(self, progress: str) -> None:
