@@ -14,7 +14,13 @@ from gpunb._sharing import running
 PROSE = r"""# `<script>` and more
 Inline $a_1 < b$, a [link](index.ipynb), and ![a logo](https://example.invalid/logo.png).
 
-$$\frac{x}{\sqrt{y}} \text{<img src=x>}$$"""
+$$\frac{x}{\sqrt{y}} \text{<img src=x>}$$
+
+<details><summary>Answer</summary>
+
+Folded away.
+
+</details>"""
 CELLS = [
     "import matplotlib.pyplot as plt\nplt.plot([1, 2]);",
     "import gpunb\ngpunb.analyze([2, 1, 1], name='<script>a|b $x$')",
@@ -73,6 +79,7 @@ def test_a_page_needs_no_network_and_shows_formulas_and_plots(rendered):
         assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 2
         assert page.get_by_role("link", name="link").get_attribute("href") == "index-2.html"
         assert page.locator("script").count() == 0
+        assert page.get_by_text("Folded away.").is_hidden()
         assert (said, set(fetched) - {"data"}) == ([], {"file"})
 
 

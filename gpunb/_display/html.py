@@ -16,7 +16,7 @@ from gpunb._display.report import BLUE, ORANGE, SHOWN_FINDINGS, Listing, Picture
 
 _FAINT = "opacity:0.75"
 _CELL = "padding:1px 14px 1px 0;border:none;vertical-align:top"
-_TABLE = "margin:4px 0;border:none;border-collapse:collapse;font-size:inherit;table-layout:auto"
+_TABLE = "margin:6px 0 8px;border:none;border-collapse:collapse;font-size:inherit;table-layout:auto"
 
 
 def to_html(report: Report) -> str:

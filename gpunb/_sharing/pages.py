@@ -51,6 +51,8 @@ def content(notebook: Any, path: Path, pages: Mapping[Path, str]) -> Any:
     for cell in notebook.cells:
         if cell.cell_type == "code":
             cell.source = anonymous(cell.source)
+            if cell.source.startswith("%%gpu_"):
+                cell.metadata["magics_language"] = "python"
             for output in cell.outputs:
                 _prefer_still(output.get("data", {}))
     exporter = _Exporter(
@@ -104,10 +106,9 @@ def _mathml(tex: str, display: str) -> str:
     tex = re.sub(r"\\(begin|end)\{(aligned|eqnarray\*?)\}", r"\\\1{align*}", tex)
     tex = re.sub(r"\\(begin|end)\{equation\*?\}", "", tex)
     try:
-        made = convert(tex, display=display)
+        return convert(tex, display=display)
     except Exception:  # it has a class of its own for each mistake
         return f"<code>{html.escape(tex)}</code>"
-    return made
 
 
 class _Renderer(IPythonRenderer):
@@ -119,6 +120,11 @@ class _Renderer(IPythonRenderer):
 
     def latex_environment(self, name: str, body: str) -> str:
         return _mathml(rf"\begin{{{name}}}{body}\end{{{name}}}", "block")
+
+    def _html_embed_images(self, fragment: str) -> str:
+        """Given a whole fragment, nbconvert would close its open tags, such as `<details>`."""
+        embed = super()._html_embed_images
+        return re.sub(r"<img\b[^>]*>", lambda tag: str(embed(tag[0])), fragment)
 
     def _src_to_base64(self, src: str) -> str | None:
         """nbconvert would embed any file that a picture's address names."""

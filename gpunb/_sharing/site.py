@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import textwrap
 import time
 from collections.abc import Mapping, Sequence
 from html import escape
@@ -10,7 +11,6 @@ from pathlib import Path
 from urllib.parse import quote
 
 from gpunb._display.privacy import anonymous
-from gpunb._display.report import shorten
 from gpunb._results.files import FileError, read_start, write_text
 from gpunb._sharing.pages import MARK, content, document
 from gpunb._sharing.running import execute, provenance, read_notebook, tidy
@@ -75,5 +75,7 @@ def _write_page(
     top = f'<nav><a href="{INDEX}">All notebooks</a></nav>{where}'
     top += _failed(failure) if failure else ""
     write_text(out / pages[path], document(title, f"{top}<main>{soup}</main>"))
-    about = f"<p>{escape(shorten(lead.get_text(), 260))}</p>" if lead else ""
+    about = (
+        f"<p>{escape(textwrap.shorten(lead.get_text(), 320, placeholder=' …'))}</p>" if lead else ""
+    )
     return f'<a href="{quote(pages[path])}">{escape(title)}</a>{about}', failure
