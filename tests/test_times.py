@@ -62,6 +62,9 @@ ONE_SERIES = {
     "a log with clocks": lines("2026-01-05 10:00:0{i},123 INFO step {i} loss=0.5 took {ms}ms"),
     "a log with a total": lines("run {i} took {s} seconds") + "Total: 3.06 s\n",
     "JSON lines": lines('{{"step": {i}, "loss": 0.5, "time_ms": {ms}}}'),
+    "colours": lines("\x1b[32m{ms} ms\x1b[0m"),
+    "wide characters": lines("{ms}", "time\uff08ms\uff09\n"),
+    "a typographic gap": lines("step {i}: {ms} ms").replace("2613", "2\u202f613"),
     "Windows": lines("{i},{ms}", "step,time_ms\n").replace("\n", "\r\n").encode("utf-8-sig"),
     "UTF-16": lines("{i}\t{us}", "step\ttime (µs)\n").encode("utf-16"),
     "Latin-1": lines("{us}", "time (µs)\n").encode("latin-1"),
@@ -70,6 +73,7 @@ ONE_SERIES = {
 TWO_SERIES = {
     "wide": pd.DataFrame({"gpu (ms)": MS, "cpu (ms)": OTHER}).to_csv(),
     "long": lines("gpu,{i},{ms}", "device,call,time_ms\n") + lines("cpu,{i},{ms}", "", OTHER),
+    "a row of units": "n,gpu,cpu\n,ms,ms\n" + pd.DataFrame([MS, OTHER]).T.to_csv(header=False),
     "by rows": "epoch,1,2,3,4\ngpu (ms),2613,150.5,149.25,151\ncpu (ms),344,245.5,234,244.75\n",
     "a log": lines("gpu step {i}: {ms} ms") + lines("cpu step {i}: {ms} ms", "", OTHER),
     "headings": lines("step {i}: {ms} ms", "gpu:\n") + lines("step {i}: {ms} ms", "cpu:\n", OTHER),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
+import unicodedata
 from pathlib import Path
 
 from gpunb._results.files import FileError, read_text
@@ -29,7 +30,7 @@ def read_times(path: str | os.PathLike[str], *, unit: str | None = None) -> dict
     given = None if unit is None else size_of(str(unit))
     if unit is not None and given is None:
         raise ValueError(f"The unit is one of ns, us, ms, s, min and h, not {unit!r}.")
-    text = re.sub(r"\r+\n|\r", "\n", read_text(path, MOST_BYTES)).replace("\ufeff", "")
+    text = _plain(read_text(path, MOST_BYTES))
     if re.search(f"{SAVED}|{TRACE}", text[:100_000]):
         raise FileError(f"{path} is a saved result or a trace: use `load` or `read_trace`.")
     try:
@@ -43,3 +44,12 @@ def read_times(path: str | os.PathLike[str], *, unit: str | None = None) -> dict
         timing = analyze(one.seconds, name=name, startup=one.startup)
         timings[name] = dataclasses.replace(timing, notes=(*timing.notes, *notes))
     return timings
+
+
+def _plain(text: str) -> str:
+    """Without colour codes or typographic gaps in numbers, and with one form of each character."""
+    text = re.sub(r"\x1b\[[\d;]*[A-Za-z]|\ufeff", "", re.sub(r"\r+\n|\r", "\n", text))
+    if text.isascii():
+        return text
+    text = re.sub(r"(?<=\d)[\u00a0\u2009\u202f](?=\d{3}(?!\d))", "", text)
+    return unicodedata.normalize("NFKC", text)

@@ -21,7 +21,7 @@ _SIZES = {
 }
 _UNITS = {word: size for size, words in _SIZES.items() for word in words.split()}
 UNIT = f"(?:{'|'.join(sorted(_UNITS, key=len, reverse=True))})"
-_GAPS = " '\u2019\u00a0\u202f\u2009"
+_GAPS = " '\u2019"
 _DIGITS = r"(?:\d+(?:[.,]\d+)*\.?|[.,]\d+)(?:e[-+]?\d{1,3})?"
 NUMBER = rf"[-+\u2212]?(?:{_DIGITS}|nan|inf)"
 _SPACED = rf"[-+\u2212]?\d{{1,3}}(?:[{_GAPS}]\d{{3}})+(?:[.,]\d+)?"

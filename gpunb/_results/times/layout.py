@@ -9,7 +9,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from gpunb._results.times.cells import COUNTERS, UNIT, Unreadable, is_number, is_value
+from gpunb._results.times.cells import COUNTERS, UNIT, Unreadable, is_number, is_value, size_of
 
 SAMPLE = 300  # lines that decide the layout
 SINGLE = "\x1f"  # the separator of a table with one column
@@ -108,7 +108,7 @@ def _start(
         return None
     if len(body) > 1 and body[1][1] and _is_header(body[0][1], body[1][1]):
         return body[1][0], body[0][1]
-    above = rows[first - 1][1] if first else []
+    above = _with_units(*([[], []] + [cells for _, cells in rows[:first]])[-2:])
     if separator.startswith(" ") and len(above) == width - 1:  # pandas prints no index heading
         above = ["", *above]
     if len(above) >= len(body[0][1]) and _is_header(above, body[0][1]):
@@ -121,6 +121,14 @@ def _start(
     if separator.startswith(" ") and (count < len(body) or _is_sentence(body[0][1])):
         return None
     return body[0][0], None
+
+
+def _with_units(names: list[str], row: list[str]) -> list[str]:
+    """The row above the data, joined to the one above that if it holds only units."""
+    units = [cell.strip("()[]-") for cell in row]
+    if len(names) != len(row) or not any(units) or not all(map(size_of, filter(None, units))):
+        return row
+    return [f"{name} ({unit})" if unit else name for name, unit in zip(names, units, strict=True)]
 
 
 def _shorter_columns(rows: list[tuple[int, list[str]]], data: list[int]) -> bool:
@@ -160,7 +168,9 @@ def _read(lines: list[str], separator: str, start: int, header: list[str] | None
     rows = {i + 1: row for i, row in zip(kept, body, strict=True)}
     for number, row in rows.items():
         if row.count('"') % 2:
-            raise Unreadable(f"line {number} ends inside quotes; is the file cut off?")
+            raise Unreadable(
+                f"line {number} ends inside quotes: cut off, or a cell with a line break"
+            )
         if row.count(mark) >= width and any(_split(row, mark)[width:]):
             raise Unreadable(f"line {number} has more cells than the {width} columns above it")
     if lines[-1].strip() and len(body) > 1 and kept[-1] == len(lines) - 1:

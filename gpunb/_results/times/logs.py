@@ -34,8 +34,7 @@ class _Lines:
 
 def read_log(text: str, unit: float | None) -> tuple[list[Series], list[str]]:
     """The series, and notes on what was left out."""
-    lines = re.sub(r"\x1b\[[\d;]*[A-Za-z]", "", text).split("\n")
-    sections = _sections(lines)
+    sections = _sections(text.split("\n"))
     if not sections:
         raise Unreadable(
             "no times were found. gpunb reads tables, lists, and log lines such as "
