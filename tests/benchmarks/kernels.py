@@ -1,6 +1,7 @@
 """The cases' kernels, each beside its peer in one run, on every OpenCL device."""
 
 import functools
+import importlib.util
 import statistics
 
 import torch
@@ -45,6 +46,14 @@ def numba_loss(shape):
     return lambda: torch.autograd.grad(loss(), logits)
 
 
+def fast_rnnt_loss(shape):
+    import fast_rnnt
+
+    logits, targets = (torch.tensor(array) for array in rnnt(**shape))
+    loss = functools.partial(fast_rnnt.rnnt_loss, logits.requires_grad_(), targets, 0)
+    return lambda: torch.autograd.grad(loss(reduction="sum"), logits)
+
+
 def burst(command):
     for _ in range(BURST):
         command()
@@ -78,6 +87,9 @@ def main():
             loss = rnnt.build(name, on=device, **first)[name]
             what += ", against `log_softmax`"
             duel(what, device, loss, log_softmax_pass(first), given.runs, budget=8)
+        if importlib.util.find_spec("fast_rnnt"):  # it has no wheel, so it is no dependency
+            loss = rnnt.build("OpenCL", on=device, **first)["OpenCL"]
+            duel("`rnnt_loss`, against fast-rnnt", device, loss, fast_rnnt_loss(first), 1, 12)
         loss = rnnt.build("OpenCL", on=device, **small)["OpenCL"]
         duel("`rnnt_loss` at B=1, against warprnnt_numba", device, loss, numba_loss(small), 1)
     table("launch per operation", "error of the predicted time (range)")
