@@ -5,13 +5,14 @@ from pathlib import Path
 import nbformat
 import pytest
 from bs4 import BeautifulSoup
-from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_raw_cell
 
 from browser import chromium
 from gpunb._cli import main
 from gpunb._sharing import running
 
 PROSE = r"""# `<script>` and more
+<a href="http://[host]/x">An address</a> that does not parse.
 Inline $a_1 < b$, a [link](index.ipynb), and ![a logo](https://example.invalid/logo.png).
 
 $$\frac{x}{\sqrt{y}} \text{<img src=x>}$$
@@ -41,7 +42,12 @@ def page_of(path):
 @pytest.fixture(scope="module")
 def rendered(tmp_path_factory):
     folder = tmp_path_factory.mktemp("render")
-    write(folder / "good.ipynb", new_markdown_cell(PROSE), *map(new_code_cell, CELLS))
+    write(
+        folder / "good.ipynb",
+        new_markdown_cell(PROSE),
+        new_raw_cell(f"{Path.home()}/raw"),
+        *map(new_code_cell, CELLS),
+    )
     write(folder / "index.ipynb", new_code_cell("1"), new_code_cell("1 / 0"))
     (folder / "cut.ipynb").write_text((folder / "good.ipynb").read_text()[:300])
     with contextlib.redirect_stderr(io.StringIO()) as errors:

@@ -54,6 +54,11 @@ ONE_SERIES = {
     "a column of units": lines("{ms},ms", "time,unit\n"),
     "sorted": "call,ms\n3,149.25\n2,150.5\n4,151\n1,2613\n",
     "a total": lines("{i},{ms}", "call,ms\n") + "Total,3063.75\n",
+    "statistics": lines("{i},{ms}", "call,ms\n") + "Mittelwert,3\nSD,2\np99,9\n,3063\n",
+    "a running total": lines("{i},{i}0,{ms}", "step,elapsed_s,step_time_ms\n"),
+    "a labelled first call": lines("Call {i}: {ms} ms").replace("Call 1", "First call"),
+    "an estimate": lines("{ms} ms (- 20m 5s)"),
+    "a bar between": lines("{i}0%|# | [00:0{i}<00:09, 2.0s/it]\nstep {i}: {ms} ms"),
     "markdown": lines("| {i} | {ms} |", "| call | time (ms) |\n|---|--:|\n"),
     "Excel's hint": lines("{i};{ms}", "sep=;\ncall;ms\n"),
     "comments": lines("{ms} ms", "# made by bench.py\n"),
@@ -98,6 +103,31 @@ def test_a_missing_unit_is_asked_for_and_never_guessed(read, content):
     assert list(read(content, unit="ms").values()) == [MS]
 
 
+def test_keras_has_two_times_on_a_line(read):
+    found = read(
+        lines("Epoch {i}/2\n469/469 [====] - 1{i}s 2{i}ms/step - loss: 0.5", values=MS[:2])
+    )
+    assert (list(found.values()), list(found)[1]) == ([[11e3, 12e3], [21, 22]], "per step")
+
+
+@pytest.mark.parametrize("settings", [("batch_size=1", "batch_size=32"), ("2x2", "3000x3000")])
+def test_a_setting_in_a_log_names_its_series(read, settings):
+    a, b = (f"{setting} run {{i}}: {{ms}} ms" for setting in settings)
+    assert list(read(lines(a) + lines(b, "", OTHER)).values()) == [MS, OTHER]
+
+
+@pytest.mark.parametrize(
+    ("content", "note"),
+    [
+        ("90 s\n180 s\n270 s\n", "running totals"),
+        (lines("run {i}: {ms} ms") * 2, "again on line 5"),
+    ],
+)
+def test_what_is_doubtful_gets_a_note(tmp_path, content, note):
+    (tmp_path / "t.txt").write_text(content)
+    assert note in gpunb.read_times(tmp_path / "t.txt").popitem()[1].notes[-1]
+
+
 def test_the_files_own_unit_counts_first(read):
     assert list(read(lines("{s}", "time (s)\n"), unit="ms").values()) == [MS]
 
@@ -117,6 +147,8 @@ def test_the_files_own_unit_counts_first(read):
         ("ms\n1,504\n1,500\n", "reads two ways"),
         ("name,a,b\nx,1.5,2.5\nx,1.5,2.5\n", "could be in the column of 'a' or 'b'"),
         ("step,loss\n1,0.5\n2,0.4\n", "no column holds times"),
+        ("10%|# | 1/10 [00:02<00:18, 2.00s/it]\n" * 2, "progress bar"),
+        ("time_s\n1700000000\n1700000001\n", "timestamps or running totals"),
         ('{"format": "gpunb"}', "use `load`"),
     ],
 )

@@ -9,6 +9,7 @@ import gpunb
 from gpunb import workloads
 from gpunb._backends.base import Device
 from gpunb._measuring import pools
+from gpunb.workloads._devices import best
 from gpunb.workloads._placing import place
 from helpers import ROOT, codes, python
 
@@ -199,3 +200,21 @@ def test_the_manuals_example_runs():
         re.search(r"```python\n(.*?)```", (ROOT / "docs/workloads.md").read_text(), re.S)[1], names
     )
     assert workloads.get("total").run(budget=0.01).outputs_agree
+
+
+def test_a_variant_that_works_in_place_is_judged_on_the_original_inputs():
+    @gpunb.workload(reference=sorted)
+    def order():
+        return [3, 1, 2]
+
+    order.variant("right")(lambda x, _: lambda: x.sort() or x)
+    order.variant("wrong")(lambda x, _: lambda: x.clear() or x)
+    assert order.run("right", budget=0.01).outputs_agree is True
+    assert order.run("wrong", budget=0.01).outputs_agree is False
+
+
+def test_a_card_is_preferred_to_built_in_graphics():
+    models = ["Intel(R) UHD Graphics 630", "AMD Radeon(TM) Graphics", "NVIDIA GeForce RTX 3080"]
+    assert (
+        best([Device("opencl:0", "opencl", kind="GPU", model=m) for m in models]).model == models[2]
+    )

@@ -29,6 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             parser.print_help()
             return 0
         return _carry_out(arguments, extra)
+    except BrokenPipeError:  # as under `| head`
+        return 0
     except (DeviceError, MemoryError, OSError, ValueError) as error:
         print(f"gpunb: {error}", file=sys.stderr)
         return 2

@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, unquote
 
 from bs4 import BeautifulSoup
 from jinja2 import pass_context
@@ -49,6 +49,8 @@ def _style() -> str:
 def content(notebook: Any, path: Path, pages: Mapping[Path, str]) -> Any:
     """The notebook's cells as a soup. `pages` has the site's notebooks, for links to them."""
     for cell in notebook.cells:
+        if cell.cell_type == "raw":
+            cell.source = f"<pre>{html.escape(anonymous(cell.source))}</pre>"
         if cell.cell_type == "code":
             cell.source = anonymous(cell.source)
             if cell.source.startswith("%%gpu_"):
@@ -69,11 +71,11 @@ def content(notebook: Any, path: Path, pages: Mapping[Path, str]) -> Any:
     soup = BeautifulSoup(body, "html.parser")
     _keep_offline(soup)
     for link in soup.select("a[href]"):
-        parts = urlsplit(link["href"])
-        if parts.scheme in ("http", "https", "mailto") or link["href"].startswith("#"):
+        if link["href"].lower().startswith(("http:", "https:", "mailto:", "#")):
             continue
-        if page := pages.get((path.parent / unquote(parts.path)).resolve()):
-            link["href"] = quote(page) + f"#{parts.fragment}" * bool(parts.fragment)
+        target, mark, fragment = link["href"].partition("#")
+        if page := pages.get((path.parent / unquote(target)).resolve()):
+            link["href"] = quote(page) + mark + fragment
         else:  # its target is not in the site
             link.unwrap()
     return soup

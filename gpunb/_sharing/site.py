@@ -33,8 +33,11 @@ def render(given: Sequence[Path], out: Path, run: bool) -> int:
         start = time.monotonic()
         try:
             entry, failure = _write_page(path, pages, out, run)
-        except (FileError, OSError) as error:
-            entry, failure = escape(path.name), str(error).replace(str(path), path.name)
+        except Exception as error:  # whatever it is, the other notebooks are still written
+            entry, failure = (
+                escape(path.name),
+                (str(error) or repr(error)).replace(str(path), path.name),
+            )
         if failure:
             failures += 1
             entry += _failed(failure)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import warnings
 from typing import Any
 
@@ -12,10 +13,16 @@ from gpunb._backends.base import Device
 from gpunb._backends.listing import list_devices
 from gpunb._backends.names import DeviceError, name_of, resolve
 
+# By name, since devices are ranked before any runtime is started.
+_BUILT_IN = re.compile(r"Intel\S* (U?HD|Iris|Graphics)|Radeon(\S*| \d+M) Graphics")
+
 
 def best(devices: list[Device]) -> Device:
-    """A GPU if there is one. Among CPUs, PoCL: it is the one that comes with gpunb."""
-    return max(devices, key=lambda device: (device.kind != "CPU", "PoCL" in device.model))
+    """A GPU if there is one, and a card before one that is built into the processor. Among CPUs,
+    PoCL: it is the one that comes with gpunb."""
+    return max(
+        devices, key=lambda d: (d.kind != "CPU", not _BUILT_IN.search(d.model), "PoCL" in d.model)
+    )
 
 
 def named(on: object) -> tuple[list[Device], Any]:

@@ -122,7 +122,8 @@ def _free_on_host() -> int | None:
     with suppress(OSError, IndexError):
         free.append(1024 * int(Path("/proc/meminfo").read_text().split("Available:")[1].split()[0]))
     with suppress(OSError, ValueError):  # a container's limit, or "max"
-        free.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+        limit, use = (Path(f"/sys/fs/cgroup/memory.{name}").read_text() for name in ("max", "stat"))
+        free.append(int(limit) - int(dict(map(str.split, use.splitlines())).get("anon", 0)))
     return min(free, default=None)
 
 
@@ -136,8 +137,12 @@ def _free_on_device(placed: Placed) -> int | None:
             cached = api.memory_reserved(handle) - api.memory_allocated(handle)
             return int(api.mem_get_info(handle)[0] + cached)
         if backend == "cupy":
-            return int(handle.mem_info[1])
+            with handle:
+                pool = importlib.import_module("cupy").get_default_memory_pool()
+                return int(handle.mem_info[0] + pool.free_bytes())
         if backend == "jax":
-            return int(handle.memory_stats()["bytes_limit"])
+            stats = handle.memory_stats()
+            return int(stats["bytes_limit"] - stats["bytes_in_use"])
+        # OpenCL and SYCL tell only the total.
         return int((handle.sycl_device if backend == "sycl" else handle.device).global_mem_size)
     return None

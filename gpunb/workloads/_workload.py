@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 import inspect
@@ -35,6 +36,14 @@ class Built:
     fns: dict[str, Work]
     references: dict[str, Work]
     notes: list[str]
+
+
+def _copied(inputs: Any) -> Any:
+    """So that a variant that works in place changes nothing for its rivals or the reference."""
+    try:
+        return copy.deepcopy(inputs)
+    except (TypeError, RuntimeError):  # a runtime's handle
+        return inputs
 
 
 class Workload:
@@ -167,7 +176,7 @@ class Workload:
         bound = functools.cache(lambda reference: functools.partial(reference, inputs))
         for one in placed:
             try:
-                fn = one.variant.build(inputs, one.handle())
+                fn = one.variant.build(inputs if self.case else _copied(inputs), one.handle())
                 require_callable(fn, f"What the variant {one.label!r} returns")
             except NotImplementedError as why:
                 notes.append(f"{one.label} was left out: {why}.")

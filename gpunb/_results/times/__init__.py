@@ -8,8 +8,10 @@ import re
 import unicodedata
 from pathlib import Path
 
+import numpy as np
+
 from gpunb._results.files import FileError, read_text
-from gpunb._results.times.cells import Unreadable, size_of
+from gpunb._results.times.cells import Series, Unreadable, size_of
 from gpunb._results.times.layout import find_table
 from gpunb._results.times.logs import read_log
 from gpunb._results.times.tables import read_table
@@ -36,6 +38,7 @@ def read_times(path: str | os.PathLike[str], *, unit: str | None = None) -> dict
     try:
         table = find_table(text)
         series, notes = read_table(table, given) if table else read_log(text, given)
+        series = _without_clocks(series, notes)
     except Unreadable as error:
         raise FileError(f"{path}: {error}.".replace("?.", "?")) from None
     timings = {}
@@ -44,6 +47,25 @@ def read_times(path: str | os.PathLike[str], *, unit: str | None = None) -> dict
         timing = analyze(one.seconds, name=name, startup=one.startup)
         timings[name] = dataclasses.replace(timing, notes=(*timing.notes, *notes))
     return timings
+
+
+def _without_clocks(series: list[Series], notes: list[str]) -> list[Series]:
+    """Leave out timestamps and running totals, and add a note where a series may be one."""
+    kept, clocks = [], []
+    for one in series:
+        times, name = one.seconds, repr(one.name) if one.name else "the series"
+        rises = len(times) > 2 and bool((np.diff(times) > 0).all())
+        is_total = rises and times[-1] > 2 * times[0] and re.search("(?i)elapsed|cumul", name)
+        if is_total or times.min() > 1e8:
+            clocks.append(name)
+            continue
+        kept.append(one)
+        if rises:
+            notes.append(f"In {name} each time is above the last. Are these running totals?")
+    if not kept:
+        raise Unreadable(f"{clocks[0]} holds timestamps or running totals; give their differences")
+    notes += [f"Left out as timestamps or running totals: {', '.join(clocks)}."] * bool(clocks)
+    return kept
 
 
 def _plain(text: str) -> str:

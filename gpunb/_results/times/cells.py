@@ -25,8 +25,9 @@ _GAPS = " '\u2019"
 _DIGITS = r"(?:\d+(?:[.,]\d+)*\.?|[.,]\d+)(?:e[-+]?\d{1,3})?"
 NUMBER = rf"[-+\u2212]?(?:{_DIGITS}|nan|inf)"
 _SPACED = rf"[-+\u2212]?\d{{1,3}}(?:[{_GAPS}]\d{{3}})+(?:[.,]\d+)?"
-# A bare `m` is a minute only before seconds, as in 2m39s: elsewhere it is a cut-off `ms`.
-_LARGER = r"(?:\d+ ?(?:h|min|m(?=\d| \d)|s|ms) ?(?=\d)){0,4}"
+# A bare `m` is a minute only before seconds, as in 2m39s: elsewhere it is a cut-off `ms`. Keras's
+# `12s 25ms/step` is two times.
+_LARGER = r"(?:\d+ ?(?:h|min|m(?=\d| \d)|s|ms)(?: (?![\d.]+\w+/))?(?=\d)){0,4}"
 DURATION = rf"{_LARGER}{NUMBER}[^\S\t\n]?{UNIT}"
 _CLOCK = r"(?:0 days )?00?:(\d\d):(\d\d(?:\.\d+)?)"  # with any hours it may be a time of day
 _PLAIN = re.compile(rf"{NUMBER}|{_SPACED}", re.IGNORECASE)
@@ -37,7 +38,9 @@ _THOUSANDS = r"[1-9]\d{0,2}[.,]\d{3}"
 TIME_WORDS = {"time", "times", "timing", "timings", "duration", "elapsed", "latency", "runtime"}
 TIME_WORDS |= {"took", "wall", "walltime", "dt"}
 COUNTERS = "step|call|iter|iteration|it|epoch|run|rep|repeat|repetition|trial|sample|round"
-SUMMARY = re.compile(r"\b(total|sum|mean|average|avg|median|min|max|std|stdev|eta|overall)\b", re.I)
+SUMMARY = re.compile(
+    r"\b(total|sum|mean|average|avg|median|min|max|std|stdev|sd|count|p\d\d|eta|overall)\b", re.I
+)
 STARTUP = re.compile(r"\bstart[- _]?up\b", re.IGNORECASE)
 NO_UNIT = "no unit is given for {}. Pass one, as in `unit='ms'` or `--unit ms`"
 

@@ -19,7 +19,9 @@ _FOUND = re.compile(
     re.IGNORECASE,
 )
 _COUNTED = re.compile(rf"\D*\d+\s*[:=]\s*({read.NUMBER})\s*", re.IGNORECASE)
-_KEPT_NUMBER = r"\b(?:gpu|cuda|rank|device|worker|size|n)[ :=]?\d+\b"
+_KEPT_NUMBER = r"\b(?:gpu|cuda|rank|device|workers?|threads|\w*size|bs|n)[ :=]?\d+\b|\b\d+x\d+\b"
+_BAR = re.compile(r"\[[\d:]+<[\d:?]+,")  # tqdm's rates are smoothed, so they are no call's time
+_OPENING = re.compile(r"\b(first|1st|cold|warm ?up)\b", re.IGNORECASE)
 _WORDS = re.compile(rf"{_KEPT_NUMBER}|\b(?:{read.COUNTERS})(?=\d)|(?<![\w.])[^\W\d]\w*", re.I)
 _COUNTER = re.compile(rf"\b(?:{read.COUNTERS})\W*(\d{{1,12}})", re.IGNORECASE)
 
@@ -30,11 +32,15 @@ class _Lines:
     unit: float | None
     cells: list[str] = field(default_factory=list)
     numbers: list[int] = field(default_factory=list)
+    count: int = -1
+    restart: int | None = None  # the line on which its count of calls first starts again
 
 
 def read_log(text: str, unit: float | None) -> tuple[list[Series], list[str]]:
     """The series, and notes on what was left out."""
     sections = _sections(text.split("\n"))
+    if not sections and _BAR.search(text):
+        raise Unreadable("it has a progress bar's smoothed rates, and no times of single calls")
     if not sections:
         raise Unreadable(
             "no times were found. gpunb reads tables, lists, and log lines such as "
@@ -44,8 +50,14 @@ def read_log(text: str, unit: float | None) -> tuple[list[Series], list[str]]:
     mark = read.decimal_mark(
         (c for s in sections.values() for x in s.values() for c in x.cells), ""
     )
-    series, left = [], []
+    series, left, notes = [], [], []
     for heading, section in sections.items():
+        _join_opening_calls(section)
+        notes += [
+            f"The count of calls starts again on line {own.restart}; they were taken as one series."
+            for own in section.values()
+            if own.restart
+        ][:1]
         repeated = any(len(own.cells) > 1 for own in section.values())
         startup, found = None, []
         for own in section.values():
@@ -62,7 +74,18 @@ def read_log(text: str, unit: float | None) -> tuple[list[Series], list[str]]:
             series.append(Series(name or label, times, startup))
     if not series:
         raise Unreadable(f"its only times are estimates: {', '.join(left[:5])}")
-    return series, [f"Not taken for calls: {', '.join(left[:5])}."] * bool(left)
+    return series, notes + [f"Not taken for calls: {', '.join(left[:5])}."] * bool(left)
+
+
+def _join_opening_calls(section: dict[str, _Lines]) -> None:
+    """`First call` and `warm-up` lines belong to the only series below them."""
+    opening = [key for key in section if _OPENING.search(key)]
+    rest = [own for key, own in section.items() if key not in opening and len(own.cells) > 1]
+    for key in reversed(opening) if len(rest) == 1 else ():
+        own, main = section[key], rest[0]
+        if own.numbers[-1] < main.numbers[0] and own.unit == main.unit:
+            main.cells[:0], main.numbers[:0] = own.cells, own.numbers
+            del section[key]
 
 
 def _place(own: _Lines) -> read.Place:
@@ -83,10 +106,15 @@ def _times(line: str) -> Iterator[tuple[str, str, float | None]]:
             if not (size or set(read.words_of(match["label"])) & read.TIME_WORDS):
                 continue
         label = _label(line[start : match.start(group)])
+        per = re.match(r"/([a-z]+)", line[match.end(group) :])
+        if line[: match.start(group)].endswith("(- "):
+            label = "eta"
+        elif per and start:
+            label = f"per {per[1]}"
         yield f"{lead} {label}".strip() or "time" * bool(start), match[group], size
         if not start:  # `gpu step 3: data 1 ms, model 2 ms` is about `gpu step` throughout
             lead = label.rpartition(" ")[0] or label
-        start = match.end(group)
+        start = match.end(group) + (per.end() if per else 0)
     if not start and (counted := _COUNTED.fullmatch(line)):
         yield _label(line), counted[1], None
 
@@ -97,6 +125,8 @@ def _sections(lines: list[str]) -> dict[str, dict[str, _Lines]]:
     section: dict[str, _Lines] | None = None
     heading, last = "", -1
     for number, line in enumerate(lines, 1):
+        if _BAR.search(line):
+            continue
         found = list(_times(line)) if len(line) <= LONGEST_LINE else []
         if not found:
             label = _label(line[:LONGEST_LINE])
@@ -118,6 +148,9 @@ def _sections(lines: list[str]) -> dict[str, dict[str, _Lines]]:
             own = section.setdefault(label.lower(), _Lines(label, size))
             own.cells.append(cell)
             own.numbers.append(number)
+            if counter:
+                own.restart = own.restart or (number if last < own.count else None)
+                own.count = last
     return sections
 
 

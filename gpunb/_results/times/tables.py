@@ -88,7 +88,13 @@ def _without_remarks(table: Table) -> tuple[Table, list[str]]:
     if table.header:
         cells = cells[~(cells == table.header).all(axis=1)]
     end = len(cells)
-    while end > 1 and _is_footer(cells.iloc[end - 1].tolist(), cells.iloc[0].tolist()):
+    numbered_rows = cells.shape[1] > 1 and cells.iloc[:2, 0].tolist() in (["0", "1"], ["1", "2"])
+    while end > 1:
+        row = cells.iloc[end - 1].tolist()
+        if not (numbered_rows and not read.is_value(row[0])) and not _is_footer(
+            row, cells.iloc[0].tolist()
+        ):
+            break
         end -= 1
     notes = (
         [f"Lines from {cells.index[end]} on were not taken for calls."] if end < len(cells) else []

@@ -24,13 +24,14 @@ class TorchLoss(torch.autograd.Function):
         symbols = torch.stack([torch.full_like(labels, blank), labels], 2)
         symbols = symbols[:, None].expand(batch, frames, nodes, 2)
         allowed = torch.stack([(t < last_t) & (u <= last_u), (t < last_t) & (u < last_u)], 3)
-        dtype = torch.float32 if device.type == "mps" else torch.float64
+        dtype = torch.float64 if _has_float64(device) else torch.float32
         moves = torch.full((2, frames + nodes, batch, nodes), -math.inf, dtype=dtype, device=device)
         gathered = log_probs.gather(3, symbols).masked_fill(~allowed, -math.inf)
         for i, move in enumerate(moves):
             _unskewed(move, frames).copy_(gathered[..., i])
         beta = torch.full_like(moves[0], -math.inf)
-        beta[lengths.sum(1), torch.arange(batch, device=device), lengths[:, 1]] = 0
+        ends = lengths.sum(1), torch.arange(batch, device=device), lengths[:, 1]
+        beta[ends] = beta.new_zeros(())  # a Python number would be copied there, with a wait
         for d in reversed(range(frames + nodes - 1)):
             paths = moves[0, d] + beta[d + 1]
             paths[:, :-1] = paths[:, :-1].logaddexp(moves[1, d, :, :-1] + beta[d + 1, :, 1:])
@@ -59,6 +60,12 @@ class TorchLoss(torch.autograd.Function):
         gradient = kept.softmax(3) if context.gather else kept.exp()
         gradient.mul_(taken.sum(3, keepdim=True)).scatter_add_(3, symbols, -taken)
         return gradient.masked_fill_(~allowed[..., :1], 0), None, None, None, None
+
+
+def _has_float64(device: Any) -> bool:
+    if device.type == "xpu":
+        return bool(torch.xpu.get_device_properties(device).has_fp64)
+    return bool(device.type != "mps")
 
 
 def _unskewed(lattice: Any, frames: int) -> Any:

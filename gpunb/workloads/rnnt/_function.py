@@ -30,7 +30,11 @@ def apply(
         return logits.sum((1, 2, 3))
     needs_gradient = torch.is_grad_enabled() and logits.requires_grad
     if queue is None:
-        labels, lengths = labels.to(logits.device), lengths.to(logits.device)
+        if logits.is_cuda:  # a copy from pageable memory would wait for the device
+            labels, lengths = labels.pin_memory(), lengths.pin_memory()
+        labels, lengths = (
+            t.to(logits.device, non_blocking=logits.is_cuda) for t in (labels, lengths)
+        )
         return TorchLoss.apply(logits, labels, lengths, blank, gather)
     from gpunb.workloads._opencl import kernels
     from gpunb.workloads.rnnt._launches import SOURCE, Launches
