@@ -21,6 +21,7 @@ MOST_BYTES = 200_000_000  # some ten million rows
 # How the files of the other readers begin.
 SAVED = r'"format":\s*"gpunb"'
 TRACE = r'"traceEvents"|"ph":\s*"|Total Time[^\n]{0,40}Instances'
+_BAR = r"\[[\d:]+<[\d:?]+,"  # tqdm's rates are smoothed, so they are no call's time
 
 
 def read_times(path: str | os.PathLike[str], *, unit: str | None = None) -> dict[str, Timing]:
@@ -35,6 +36,10 @@ def read_times(path: str | os.PathLike[str], *, unit: str | None = None) -> dict
     text = _plain(read_text(path, MOST_BYTES))
     if re.search(f"{SAVED}|{TRACE}", text[:100_000]):
         raise FileError(f"{path} is a saved result or a trace: use `load` or `read_trace`.")
+    if re.search(_BAR, text):
+        text = "\n".join("" if re.search(_BAR, line) else line for line in text.split("\n"))
+        if not re.search(r"\d", text):
+            raise FileError(f"{path} has a progress bar's rates, and no times of single calls.")
     try:
         table = find_table(text)
         series, notes = read_table(table, given) if table else read_log(text, given)

@@ -20,7 +20,6 @@ _FOUND = re.compile(
 )
 _COUNTED = re.compile(rf"\D*\d+\s*[:=]\s*({read.NUMBER})\s*", re.IGNORECASE)
 _KEPT_NUMBER = r"\b(?:gpu|cuda|rank|device|workers?|threads|\w*size|bs|n)[ :=]?\d+\b|\b\d+x\d+\b"
-_BAR = re.compile(r"\[[\d:]+<[\d:?]+,")  # tqdm's rates are smoothed, so they are no call's time
 _OPENING = re.compile(r"\b(first|1st|cold|warm ?up)\b", re.IGNORECASE)
 _WORDS = re.compile(rf"{_KEPT_NUMBER}|\b(?:{read.COUNTERS})(?=\d)|(?<![\w.])[^\W\d]\w*", re.I)
 _COUNTER = re.compile(rf"\b(?:{read.COUNTERS})\W*(\d{{1,12}})", re.IGNORECASE)
@@ -39,8 +38,6 @@ class _Lines:
 def read_log(text: str, unit: float | None) -> tuple[list[Series], list[str]]:
     """The series, and notes on what was left out."""
     sections = _sections(text.split("\n"))
-    if not sections and _BAR.search(text):
-        raise Unreadable("it has a progress bar's smoothed rates, and no times of single calls")
     if not sections:
         raise Unreadable(
             "no times were found. gpunb reads tables, lists, and log lines such as "
@@ -125,8 +122,6 @@ def _sections(lines: list[str]) -> dict[str, dict[str, _Lines]]:
     section: dict[str, _Lines] | None = None
     heading, last = "", -1
     for number, line in enumerate(lines, 1):
-        if _BAR.search(line):
-            continue
         found = list(_times(line)) if len(line) <= LONGEST_LINE else []
         if not found:
             label = _label(line[:LONGEST_LINE])
