@@ -32,13 +32,13 @@ def check(route, python, pins):
         def run(*command, cwd=folder):
             subprocess.run(command, cwd=cwd, env=environment, check=True)
 
+        shutil.copytree(ROOT / "tests", folder / "tests")
         source = f"git+{ROOT.as_uri()}"
         if route == "wheel":
             run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder, cwd=ROOT)
             (source,) = folder.glob("*.whl")
         run(python, "-m", "venv", "env")
         run(scripts / "pip", "install", "-q", source, *pins, "pytest", "playwright", "hypothesis")
-        shutil.copytree(ROOT / "tests", folder / "tests")
         run(scripts / "python", "-c", COPY_NOTEBOOKS)
         run(scripts / "gpunb", "devices")
         run(scripts / "pytest", "-q", "--tb=short", *(f"tests/test_{c}.py" for c in CHECKS))
