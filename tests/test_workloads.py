@@ -3,6 +3,7 @@
 import re
 import threading
 
+import numpy as np
 import pytest
 
 import gpunb
@@ -218,3 +219,13 @@ def test_a_card_is_preferred_to_built_in_graphics():
     assert (
         best([Device("opencl:0", "opencl", kind="GPU", model=m) for m in models]).model == models[2]
     )
+
+
+def test_a_lone_variant_is_sampled_until_its_own_interval_is_tight(clock):
+    @gpunb.workload
+    def lone(): ...
+
+    rng = np.random.default_rng(0)
+    lone.variant("only")(lambda *_: clock.taking(then=lambda _: rng.uniform(0.009, 0.011)))
+    low, high = lone.run(budget=10).timings["only"].interval
+    assert high / low < 1.021

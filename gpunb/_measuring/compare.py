@@ -18,7 +18,7 @@ from gpunb._measuring.compiles import Compiles
 from gpunb._measuring.measure import Options, Subject, explain
 from gpunb._measuring.pools import Pools
 from gpunb._measuring.runner import Runner, require_callable
-from gpunb._measuring.sampler import Plan, Sampler, Turn
+from gpunb._measuring.sampler import Plan, Sampler, Turn, is_tight
 from gpunb._results.comparison import Comparison, comparison_of
 from gpunb._results.timing import Timing
 
@@ -218,6 +218,8 @@ class Contest:
         runner.output = None
 
     def _is_decided(self, shapes: Sequence[Shape]) -> bool:
+        if len(shapes) == 1:
+            return is_tight(shapes)
         start = max(shape.start for shape in shapes)
         for a, b in combinations([runner.later()[start:] for runner in self._runners], 2):
             ratio = paired_ratio(a, b)

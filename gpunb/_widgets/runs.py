@@ -20,6 +20,7 @@ from gpunb.workloads._workload import Workload
 
 # Sampling goes on for this many seconds, and then pauses so that the kernel hears the page.
 STRETCH, PAUSE = 0.1, 0.005
+REDRAW = 0.3  # after a click the browser needs the cores, which may be the device's too
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Job(Progress):
 
     async def result(self) -> Result | None:
         """What was measured, also after a cancel. Errors go to `problems`."""
-        await asyncio.sleep(10 * PAUSE)  # the page draws its buttons' new state
+        await asyncio.sleep(REDRAW)
         steps = None
         try:
             steps, until = self._steps(), 0.0
