@@ -212,9 +212,10 @@ def sorted_input(rig: Rig) -> Case:
 
 @trap
 def kept_results(rig: Rig) -> Case:
-    """Each call leaves a buffer behind."""
+    """Each call leaves a buffer behind. A small one: recycled pages cost less than fresh ones, so
+    with a large one the hand-timed calls would not be the same work."""
     work, kept = rig.work(WORK), list[object]()
-    fn = _both(lambda: kept.append(rig.allocate(2**19)), work)
+    fn = _both(lambda: kept.append(rig.allocate(2**17)), work)
     return Single(fn, names="memory-growth" if rig.shows_memory else None, steady=fn)
 
 
