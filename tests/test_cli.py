@@ -42,7 +42,8 @@ def test_a_miss_gives_a_failing_status(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["selftest", "cpu", "host", "rigged"])
     with pytest.raises(SystemExit, match="1"):
         _selftest.main()
-    assert "MISS" in capsys.readouterr().out
+    rows = [line.split()[:2] for line in capsys.readouterr().out.splitlines()[1:3]]
+    assert rows == [["rigged", "again"], ["rigged", "MISS"]]
 
 
 def test_a_timer_that_is_wrong_is_caught(clock):

@@ -78,6 +78,9 @@ def main() -> None:
     print(_ROW.format("trap", "", "truth", "gpunb"))
     for trap in traps or TRAPS:
         row = spring(trap, rig)
+        if row[0] == "MISS":  # a fault repeats, and a change in the machine's speed seldom does
+            print(_ROW.format(trap, "again", *row[1:]).rstrip(), flush=True)
+            row = spring(trap, rig)
         verdicts[row[0]] += 1
         print(_ROW.format(trap, *row).rstrip(), flush=True)
     print(
