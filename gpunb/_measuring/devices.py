@@ -22,9 +22,7 @@ class Devices(tuple[Device, ...]):
             tables=[
                 Table(["name", "kind", "model"], [[d.name, str(d.kind), d.model] for d in usable])
             ],
-            notes=[
-                f"Not usable: {d.name}. {d.reason}. Cure: {d.cure}" for d in self if not d.usable
-            ],
+            notes=[not_usable(d) for d in self if not d.usable],
         )
 
     def __repr__(self) -> str:
@@ -32,6 +30,10 @@ class Devices(tuple[Device, ...]):
 
     def _repr_html_(self) -> str:
         return to_html(self._report())
+
+
+def not_usable(device: Device) -> str:
+    return f"Not usable: {device.name}. {device.reason}. Cure: {device.cure}"
 
 
 def devices() -> Devices:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import gzip
+import io
 import json
 import os
 import uuid
@@ -15,6 +16,7 @@ from gpunb._analysis.units import size
 
 # After decompression. A million samples take 60 MB, and a million trace events 300 MB.
 MOST_BYTES = 2_000_000_000
+_BAD_GZIP = (EOFError, gzip.BadGzipFile, zlib.error)
 
 
 class FileError(ValueError):
@@ -27,13 +29,13 @@ def read_text(path: str | os.PathLike[str], limit: int | None = None) -> str:
         too_large = FileError(f"{path} holds more than {size(limit)}, the most gpunb reads.")
         if os.fstat(file.fileno()).st_size > limit:
             raise too_large
-        stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+        stream = _unpacked(file)
         try:
             while chunk := stream.read(2**24):
                 data += chunk
                 if len(data) > limit:
                     raise too_large
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        except _BAD_GZIP as error:
             raise FileError(f"{path} is a damaged or cut-off gzip file: {error}.") from None
     text = _decoded(data)
     if not text or text.isspace():
@@ -46,12 +48,16 @@ def read_text(path: str | os.PathLike[str], limit: int | None = None) -> str:
 def read_start(path: str | os.PathLike[str]) -> str:
     """Enough of a file to tell its kind. What is wrong with it is for its reader to say."""
     with Path(path).expanduser().open("rb") as file:
-        stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+        stream = _unpacked(file)
         try:
             data = stream.read(2**18)
-        except (EOFError, gzip.BadGzipFile, zlib.error):
+        except _BAD_GZIP:
             return ""
     return data.decode(json.detect_encoding(data[:4]), errors="replace")
+
+
+def _unpacked(file: io.BufferedReader) -> io.BufferedIOBase:
+    return gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
 
 
 def _decoded(data: bytearray) -> str:

@@ -69,8 +69,11 @@ def _write_page(
 ) -> tuple[str, str | None]:
     """Gives its entry in the index, and its failure."""
     notebook = read_notebook(path)
-    failure = execute(notebook, path) if run else None
-    tidy(notebook)
+    if run:
+        failure = execute(notebook, path)
+    else:
+        failure = None
+        tidy(notebook)
     where = f'<p class="where">{escape(provenance(notebook))}</p>'
     soup = content(notebook, path, pages)
     heading, lead = soup.select_one("h1"), soup.select_one(".text_cell_render p")

@@ -10,14 +10,14 @@ import ipywidgets
 from gpunb import workloads
 from gpunb._backends.base import Device
 from gpunb._display.report import shorten
-from gpunb._widgets.parts import On, checkbox, column, note, row, styled
+from gpunb._measuring.devices import not_usable
+from gpunb._widgets.parts import FITTED, On, checkbox, column, note, row, styled
 from gpunb._widgets.runs import Request
 from gpunb.workloads._devices import best
 from gpunb.workloads._parameters import Parameter
 from gpunb.workloads._workload import Workload
 
 _BOXES = {int: ipywidgets.IntText, float: ipywidgets.FloatText, str: ipywidgets.Text}
-_WIDE = {"layout": {"width": "auto"}, "style": {"description_width": "initial"}}
 
 
 class Form:
@@ -26,11 +26,11 @@ class Form:
     def __init__(self, name: str, on: On, changed: Callable[[], None]) -> None:
         self._on, self._changed = on, changed
         self._name = ipywidgets.Dropdown(
-            options=workloads.names(), value=name, description="Workload", **_WIDE
+            options=workloads.names(), value=name, description="Workload", **FITTED
         )
         self._name.observe(on(self._switch), "value")
         self._about, self._columns = ipywidgets.HTML(), styled(ipywidgets.HBox(), "columns")
-        self.axis = ipywidgets.Dropdown(description="over", **_WIDE)
+        self.axis = ipywidgets.Dropdown(description="over", **FITTED)
         self.widget = ipywidgets.VBox([row(self._name), self._about, self._columns])
         self._build()
 
@@ -105,11 +105,7 @@ class Form:
         }
         for device in ticked:
             self._devices[device].value = True
-        missing = [
-            note(f"Not usable: {d.name}. {d.reason}. Cure: {d.cure}")
-            for d in devices
-            if not d.usable
-        ]
+        missing = [note(not_usable(d)) for d in devices if not d.usable]
         self._listed.children = [*self._devices.values(), ipywidgets.HTML("".join(missing))]
 
     def request(self, sweep: bool) -> Request:

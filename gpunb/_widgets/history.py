@@ -18,10 +18,8 @@ from gpunb._results.comparison import timing_row
 from gpunb._results.opening import open_files
 from gpunb._results.side_by_side import beside
 from gpunb._results.timing import Timing
-from gpunb._widgets.parts import On, button, note, row
+from gpunb._widgets.parts import FITTED, On, button, note, row
 from gpunb._widgets.runs import Run
-
-_AUTO = {"layout": {"width": "auto"}, "style": {"description_width": "initial"}}
 
 
 class History:
@@ -29,10 +27,10 @@ class History:
         self.runs: list[Run] = []
         self._show, self._unread = show, dict[str, bytes]()
         self.chosen = ipywidgets.SelectMultiple(rows=6, layout={"width": "auto"})
-        self.folder = ipywidgets.Text("gpunb-runs", description="in the folder", **_AUTO)
+        self.folder = ipywidgets.Text("gpunb-runs", description="in the folder", **FITTED)
         self.upload = ipywidgets.FileUpload(multiple=True, layout={"width": "9em"})
         units = [("as in the file", ""), *((unit, unit) for unit in ("ns", "µs", "ms", "s"))]
-        self.unit = ipywidgets.Dropdown(options=units, description="unit", **_AUTO)
+        self.unit = ipywidgets.Dropdown(options=units, description="unit", **FITTED)
         uploaded = on(self._uploaded)
         self.upload.observe(lambda change: change.new and uploaded(change), "value")
         self.unit.observe(on(self._read), "value")
@@ -53,10 +51,8 @@ class History:
     def add(self, run: Run) -> None:
         run = dataclasses.replace(run, label=f"run {len(self.runs) + 1}: {run.label}")
         self.runs.append(run)
-        self.chosen.options = [
-            (shorten(f"{r.label} → {r.result._report().headline}", 130), i)
-            for i, r in enumerate(self.runs)
-        ]
+        entry = shorten(f"{run.label} → {run.result._report().headline}", 130)
+        self.chosen.options = [*self.chosen.options, (entry, len(self.runs) - 1)]
         self.chosen.value = [len(self.runs) - 1]
         self._show(run)
 

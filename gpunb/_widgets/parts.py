@@ -13,6 +13,7 @@ import ipywidgets
 from gpunb._display.html import prose
 
 INK = "#010101"  # stands for the theme's text colour while a figure is drawn
+FITTED = {"layout": {"width": "auto"}, "style": {"description_width": "initial"}}  # to its text
 
 On = Callable[[Callable[[], None]], Callable[[Any], None]]  # makes a widget's callback
 

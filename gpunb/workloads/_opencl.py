@@ -17,6 +17,7 @@ from gpunb._analysis.units import size
 
 # One size for every launch, because PoCL compiles a kernel again for each size of group.
 GROUP = 64
+GPU_GROUP = 256  # a CPU runs a group on one core, so there a group of one spares it the barriers
 _SCALARS = {int: np.int32, float: np.float32}
 
 
@@ -57,11 +58,11 @@ class Kernels:
             group = min(GROUP, most)
             return kernel(self.queue, (-(-items // group) * group,), (group,), *arguments)
 
-    def launch_groups(self, name: str, groups: int, group: int, *arguments: Any) -> Any:
-        """Exactly `groups` groups, of at most `group` work-items."""
+    def launch_groups(self, name: str, groups: int, *arguments: Any) -> Any:
+        """Exactly `groups` groups, for a kernel that works with a group of any size."""
         with self._lock:
             kernel, most = self._kernels.get(name) or self._prepare(name, arguments)
-            group = min(group, most)
+            group = 1 if self.on_cpu else min(GPU_GROUP, most)
             return kernel(self.queue, (groups * group,), (group,), *arguments)
 
 

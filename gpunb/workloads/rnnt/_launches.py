@@ -11,7 +11,6 @@ import numpy as np
 from gpunb.workloads._opencl import Kernels, empty, kernels, to_device
 
 SOURCE = "rnnt/kernels.cl"
-GPU_GROUP = 256  # a CPU runs a group on one core, so there a group of one spares it the barriers
 
 
 @dataclass(frozen=True)
@@ -39,8 +38,8 @@ class Launches:
         rows = (buffers[name] for name in ("logits", "labels", "lengths", "kept", "moves"))
         self.kernels.launch("normalise", self._rows, *rows, *self._scalars())
         lattices = (buffers[name] for name in ("moves", "lengths", "paths", "costs"))
-        groups, group = self.shape[0] * (1 + with_alpha), 1 if self.kernels.on_cpu else GPU_GROUP
-        self.kernels.launch_groups("sweep", groups, group, *lattices, *self.shape[:3])
+        groups = self.shape[0] * (1 + with_alpha)
+        self.kernels.launch_groups("sweep", groups, *lattices, *self.shape[:3])
 
     def backward(self, buffers: Mapping[str, Any]) -> None:
         names = ("logits", "labels", "lengths", "kept", "moves", "paths", "weights", "result")

@@ -14,7 +14,6 @@ from gpunb.workloads._opencl import empty, kernels, to_device
 from gpunb.workloads.small_batch._job import CLASSES, DEFINES, WIDTH, Job
 
 SOURCE = "small_batch/fused.cl"
-GPU_GROUP = 256  # a CPU runs a group on one core, so there a group of one spares it the barriers
 POSTED, DONE, PACKET = 0, 32, 64  # in the mailbox, on cache lines of their own
 # Polls before the resident kernel gives up: well under a second in a CPU's cache or over a bus.
 CPU_PATIENCE, GPU_PATIENCE = 2**27, 2**18
@@ -25,7 +24,6 @@ class FusedEpoch:
 
     def __init__(self, job: Job, queue: Any, **defines: object) -> None:
         self._kernels = kernels(queue, SOURCE, **DEFINES, **defines)
-        self._group = 1 if self._kernels.on_cpu else GPU_GROUP
         batches = job.batches()
         self._packets = [batch.packet() for batch in batches]
         cells = max(batch.symbols.size + 2 * len(batch.labels) for batch in batches)
@@ -38,7 +36,7 @@ class FusedEpoch:
     def __call__(self) -> Any:
         at, launch = 0, self._kernels.launch_groups
         for step, packet in enumerate(self._packets):
-            launch("fused", 1, self._group, *self._state, self._data, at, step)
+            launch("fused", 1, *self._state, self._data, at, step)
             at += len(packet)
         return self._weights
 
@@ -66,7 +64,7 @@ class ResidentEpoch(FusedEpoch):
 
     def _start(self, step: int) -> None:
         arguments = *self._state, cl.SVM(self._mailbox), step, len(self._packets)
-        self._running = self._kernels.launch_groups("resident", 1, self._group, *arguments)
+        self._running = self._kernels.launch_groups("resident", 1, *arguments)
         self._kernels.queue.flush()
 
     def __call__(self) -> Any:
